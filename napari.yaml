@@ -1,0 +1,2 @@
+name: napari-ihmrf
+display_name: iHMRF segmentation

@@ -1,0 +1,189 @@
+"""Sites on a masked 2D or 3D lattice, and sums over their neighbours."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, SiteArray
+from napari_ihmrf.model.compiled import kernel
+
+# How many axes a step to a neighbour may move along.
+_REACH = {4: 1, 8: 2, 6: 1, 18: 2, 26: 3}
+# Empty cells round the box, so that no stencil needs a bounds check.
+_MARGIN = 3
+# Sites in a block: few enough for its work to stay in the cache.
+_BLOCK_SITES = 32768
+
+
+class Runs(NamedTuple):
+    """Stretches of consecutive cells."""
+
+    starts: IntArray
+    lengths: IntArray
+
+
+class Block(NamedTuple):
+    """Consecutive sites that one thread updates together."""
+
+    sites: slice
+    runs: Runs
+
+
+class Lattice:
+    """The voxels of a mask, as sites.
+
+    A *cell* is a flat index into the mask's padded bounding box, whose rows follow the image's
+    first axis, as in a NIfTI file. A *site* is an index into the cells inside the mask. Sites are
+    ordered by the colour of their row, and rows of one colour never touch, so the blocks of a
+    colour can be updated in any order, or at once, with the same result.
+    """
+
+    def __init__(
+        self, mask: BoolArray, spacing: tuple[float, ...], connectivity: int, falloff: float = 0.0
+    ) -> None:
+        """Weigh each neighbour by its distance, as `neighbour_weights` describes."""
+        self.image_shape = mask.shape
+        self.box = _bounding_box(mask)
+        self._axes = [axis for axis in reversed(range(mask.ndim)) if mask.shape[axis] > 1]
+        extent = [self.box[axis].stop - self.box[axis].start for axis in self._axes]
+        flat = 3 - len(extent)
+        self.extent = np.array([1] * flat + extent)
+        self.spacing = np.array([np.inf] * flat + [spacing[axis] for axis in self._axes])
+        self._margin = np.where(np.isfinite(self.spacing), _MARGIN, 0)
+        self._shape = tuple(self.extent + 2 * self._margin)
+        self._interior = tuple(map(slice, self._margin, self._margin + self.extent))
+        self.strides = np.array([self._shape[1] * self._shape[2], self._shape[2], 1])
+        self.strides[:flat] = 0
+
+        self.inside = np.zeros(np.prod(self._shape), np.bool_)
+        self.interior(self.inside)[...] = self.crop(mask)
+        self.cells, self.colours = self._colour_rows()
+        self.weights = neighbour_weights(self.spacing, connectivity, falloff)
+        steps = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+        self.offsets = steps @ self.strides
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def crop(self, image: Array) -> Array:
+        """A view of the image's part in the bounding box, with the lattice's axes."""
+        return image[self.box].T.reshape(self.extent)
+
+    def interior(self, cells: Array) -> Array:
+        """A 3D view of an array over the cells, without its margin."""
+        return cells.reshape(self._shape)[self._interior]
+
+    def to_sites(self, image: Array) -> Array:
+        """The value of an image at each site."""
+        cells = np.zeros(len(self.inside), image.dtype)
+        self.interior(cells)[...] = self.crop(image)
+        return cells.take(self.cells)
+
+    def to_image(self, sites: Array) -> Array:
+        """Lay one value for each site out on the image's grid, with 0 outside the mask."""
+        cells = np.zeros(len(self.inside), sites.dtype)
+        cells[self.cells] = sites
+        image = np.zeros(self.image_shape, sites.dtype, order="F")
+        image[self.box].T[...] = self.interior(cells).reshape(image[self.box].T.shape)
+        return image
+
+    def positions(self, cells: IntArray) -> IntArray:
+        """The indices of cells in the bounding box, one row for each axis."""
+        return np.array(np.unravel_index(cells, self._shape)) - self._margin[:, None]
+
+    def neighbour_sums(self, field: SiteArray, runs: Runs) -> SiteArray:
+        """Σ_j w_ij field[k, j] for each class k and each cell i of the runs."""
+        sums = np.empty((len(field), runs.lengths.sum()), np.float32)
+        _sum_neighbours(field, *runs, self.offsets, self.weights.astype(np.float32), sums)
+        return sums
+
+    def _colour_rows(self) -> tuple[IntArray, list[list[Block]]]:
+        edges = np.flatnonzero(self.inside[1:] != self.inside[:-1]) + 1
+        plane, row, _ = self.positions(edges[::2])
+        colour = 2 * (plane % 2) + row % 2
+        order = np.argsort(colour, kind="stable")
+        starts, lengths, colour = edges[::2][order], np.diff(edges)[::2][order], colour[order]
+        first = np.append(0, np.cumsum(lengths))
+        cells = np.repeat(starts - first[:-1], lengths)
+        cells += np.arange(len(cells))
+
+        colours = []
+        for members in (np.flatnonzero(colour == each) for each in np.unique(colour)):
+            n_blocks = 2 * -(-lengths[members].sum() // (2 * _BLOCK_SITES))
+            colours.append(
+                [
+                    Block(
+                        slice(first[part[0]], first[part[-1] + 1]),
+                        Runs(starts[part], lengths[part]),
+                    )
+                    for part in np.array_split(members, min(n_blocks, len(members)))
+                ]
+            )
+        return cells, colours
+
+
+def single_cells(cells: IntArray) -> Runs:
+    """Scattered cells as runs."""
+    return Runs(cells, np.ones_like(cells))
+
+
+def neighbour_weights(spacing: FloatArray, connectivity: int, falloff: float) -> FloatArray:
+    """The weight of each step of the 3 × 3 × 3 stencil, in C order.
+
+    A step that thick voxels stretch s-fold has weight 1 / s, so cubic voxels give the papers'
+    weights of 1. `falloff` divides further by that power of the step's length in mm, relative to
+    the shortest step.
+    """
+    steps = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+    n_moves = np.count_nonzero(steps, axis=1)
+    length = np.linalg.norm(np.where(steps, spacing / spacing.min(), 0), axis=1)
+    linked = (n_moves > 0) & (n_moves <= _REACH[connectivity]) & np.isfinite(length)
+    weights = np.zeros(len(steps))
+    weights[linked] = np.sqrt(n_moves[linked]) / length[linked] ** (1 + falloff)
+    return weights
+
+
+def _bounding_box(mask: BoolArray) -> tuple[slice, ...]:
+    box = [slice(None)] * mask.ndim
+    for axis in reversed(range(mask.ndim)):
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        occupied = np.flatnonzero(mask[tuple(box)].any(axis=others))
+        box[axis] = slice(occupied[0], occupied[-1] + 1)
+    return tuple(box)
+
+
+@kernel
+def _sum_neighbours(
+    field: SiteArray,
+    starts: IntArray,
+    lengths: IntArray,
+    offsets: IntArray,
+    weights: SiteArray,
+    sums: SiteArray,
+) -> None:
+    for k in range(len(field)):
+        cells, site = field[k], 0
+        for run in range(len(starts)):
+            out = sums[k, site : site + lengths[run]]
+            site += len(out)
+            for x in range(len(out)):
+                out[x] = 0
+            for centre in range(1, 27, 3):
+                side, middle = weights[centre - 1], weights[centre]
+                if side or middle:
+                    row = cells[starts[run] + offsets[centre] - 1 :]
+                    for x in range(len(out)):
+                        out[x] += middle * row[x + 1] + side * (row[x] + row[x + 2])
+
+
+@kernel
+def write_runs(field: SiteArray, starts: IntArray, lengths: IntArray, values: SiteArray) -> None:
+    """Copy values[k] into the runs of field[k]."""
+    for k in range(len(field)):
+        site = 0
+        for run in range(len(starts)):
+            target, source = field[k, starts[run] :], values[k, site:]
+            for x in range(lengths[run]):
+                target[x] = source[x]
+            site += lengths[run]

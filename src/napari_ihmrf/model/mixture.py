@@ -1,0 +1,165 @@
+"""The partial-volume mixture of a view's values, fitted by variational Bayes with β = 0."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from napari_ihmrf.arrays import FloatArray, SiteArray
+from napari_ihmrf.model import emissions, posterior
+from napari_ihmrf.model.compiled import kernel
+from napari_ihmrf.model.emissions import Noise, NormalWishart
+from napari_ihmrf.model.posterior import Beliefs, LabelPrior
+from napari_ihmrf.model.states import (
+    LEVELS,
+    Pair,
+    States,
+    fraction_matrix,
+    make_states,
+    state_log_weights,
+)
+from napari_ihmrf.model.sticks import break_sticks, dirichlet_concentration
+
+# A pair has no mixtures of its own if going by way of a third class is at most this much longer:
+# the two shorter mixtures then give the same values.
+_DETOUR = 1.05
+# The classes' prior is vague: it weighs as this many sites for a covariance, and for a mean.
+_PRIOR_DOF = 3.0
+_PRIOR_MEAN_WEIGHT = 0.01
+
+
+class Points(NamedTuple):
+    """Weighted values, one column each. The weights sum to the number of sites that they count as."""
+
+    values: SiteArray
+    weights: SiteArray
+    noise: Noise
+
+
+@dataclass
+class Mixture:
+    """Pure classes, and uniform mixtures between pairs of them."""
+
+    points: Points
+    classes: NormalWishart
+    prior: NormalWishart
+    pairs: list[Pair]
+    states: States
+    counts: FloatArray
+    """The expected number of sites of each kind."""
+    log_densities: SiteArray
+    """Of each point."""
+    free_energy: float = -math.inf
+
+    @classmethod
+    def start(
+        cls, points: Points, mean: FloatArray, covariance: FloatArray, sizes: FloatArray
+    ) -> Self:
+        """An unfitted mixture whose classes have the given relative sizes."""
+        # Stick-breaking expects the large classes first.
+        order = np.argsort(-sizes, kind="stable")
+        mean, covariance, sizes = mean[order], covariance[order], sizes[order]
+        pairs = adjacent_pairs(mean)
+        counts = np.append(sizes, [0.4 * sizes[smaller] for _, smaller in pairs])
+        counts *= points.weights.sum() / counts.sum()
+        classes = emissions.make_classes(mean, covariance, counts[: len(mean)])
+        n_channels = mean.shape[1]
+        prior = NormalWishart(
+            np.zeros((1, n_channels)),
+            np.array([_PRIOR_MEAN_WEIGHT]),
+            np.array([_PRIOR_DOF + n_channels]),
+            np.empty((1, n_channels, n_channels)),
+        )
+        states = make_states(len(mean), pairs)
+        return cls(points, classes, prior, pairs, states, counts, np.empty(0, np.float32))
+
+    def __len__(self) -> int:
+        return len(self.classes.mean)
+
+    @property
+    def sizes(self) -> FloatArray:
+        """The expected number of sites in each class, with its part of the mixtures."""
+        per_state = (self.counts / np.bincount(self.states.kind))[self.states.kind]
+        return per_state @ fraction_matrix(self.states) + 1e-3
+
+    def fit(self, max_iterations: int, tolerance: float) -> Self:
+        """Iterate until the free energy rises by less than `tolerance` nats."""
+        self.log_densities = np.empty_like(self.points.weights)
+        arguments = self.points, self.classes, self.prior, self.states, self.counts
+        self.free_energy = _iterate(*arguments, self.log_densities, max_iterations, tolerance)
+        return self
+
+    def pure_responsibilities(self, values: SiteArray) -> SiteArray:
+        """For each class and value, the probability of being pure in that class."""
+        n_classes, states = len(self), self.states
+        gaussians = emissions.expected_gaussians(self.classes, states, self.points.noise)
+        log_weights = state_log_weights(states, np.log(self.counts + 1e-9))
+        # All mixtures report to one further row.
+        row = np.minimum(states.kind, n_classes)
+        prior = LabelPrior(States(row, row, np.zeros(len(row)), row), log_weights, 0.0)
+        beliefs = posterior.no_beliefs(n_classes + 1, values.shape[1])
+        unweighted = np.empty(0, np.float32)
+        posterior.infer(
+            np.ascontiguousarray(values), unweighted, posterior.NOTHING, gaussians, prior, beliefs
+        )
+        return beliefs.probabilities[:-1]
+
+
+def adjacent_pairs(mean: FloatArray) -> list[Pair]:
+    """The pairs of classes with no third class between them."""
+    distance = np.linalg.norm(mean[:, None] - mean, axis=2)
+    detour = distance + np.diag(np.full(len(mean), np.inf))
+    shortest = (detour[:, None] + detour).min(axis=2)
+    pairs = itertools.combinations(range(len(mean)), 2)
+    return [pair for pair in pairs if shortest[pair] >= _DETOUR * distance[pair]]
+
+
+@kernel
+def _iterate(
+    points: Points,
+    classes: NormalWishart,
+    prior: NormalWishart,
+    states: States,
+    counts: FloatArray,
+    log_densities: SiteArray,
+    max_iterations: int,
+    tolerance: float,
+) -> float:
+    # Compiled whole, because a search runs thousands of iterations of a few microseconds each.
+    n_states, n_channels = len(states.kind), classes.mean.shape[1]
+    nothing = np.empty((0, 0), np.float32)
+    label_prior = LabelPrior(states, np.empty(n_states), 0.0)
+    alpha, free_energy = 1.0, -np.inf
+    for iteration in range(max_iterations):
+        emissions.update_prior_covariance(prior, classes)
+        sticks = break_sticks(counts, alpha, 0.0)
+        concentration = dirichlet_concentration(sticks)
+        alpha = concentration.alpha
+        for m in range(n_states):
+            log_levels = math.log(LEVELS) if states.share[m] else 0.0
+            label_prior.log_weights[m] = sticks.log_weights[states.kind[m]] - log_levels
+        gaussians = emissions.expected_gaussians(classes, states, points.noise)
+        statistics = posterior.no_statistics(n_states, n_channels)
+        posterior.update(
+            points.values,
+            points.weights,
+            nothing,
+            gaussians,
+            label_prior,
+            Beliefs(nothing, nothing),
+            statistics,
+            log_densities,
+        )
+        previous = free_energy
+        free_energy = statistics.log_normaliser[0] + concentration.free_energy
+        free_energy -= emissions.divergence(classes, prior)
+        if abs(free_energy - previous) < tolerance or iteration == max_iterations - 1:
+            break
+        emissions.update_classes(classes, prior, states, gaussians, statistics, points.noise)
+        for kind in range(len(counts)):
+            counts[kind] = 0.0
+        for m in range(n_states):
+            counts[states.kind[m]] += statistics.sites[m]
+    return free_energy

@@ -1,0 +1,103 @@
+"""Estimates of β, the strength of the Potts field."""
+
+import numpy as np
+
+from napari_ihmrf.arrays import Array, FloatArray, SiteArray
+from napari_ihmrf.model.lattice import Lattice, single_cells
+from napari_ihmrf.model.posterior import Gaussians, LabelPrior, infer, no_beliefs
+from napari_ihmrf.model.states import fraction_matrix
+from napari_ihmrf.model.views import spread_sites
+
+_EDGES = 8192
+# The most, in nats, that a full neighbourhood may count for.
+_MAX_PULL = 40.0
+
+
+class Edges:
+    """A sample of neighbouring pairs of cells, each drawn in proportion to its weight."""
+
+    def __init__(self, lattice: Lattice, rng: np.random.Generator) -> None:
+        self._lattice = lattice
+        one = lattice.cells[spread_sites(len(lattice), _EDGES, rng)]
+        other = one + rng.choice(
+            lattice.offsets, len(one), p=lattice.weights / lattice.weights.sum()
+        )
+        self._ends = np.array([one, other])[:, lattice.inside[other]]
+
+    def mean_field_beta(self, field: SiteArray, weights: FloatArray, beta: float) -> float:
+        """The β at which neighbours agree as often under the prior as they do in `field`.
+
+        This is the M-β step of Lu et al. With no root in range, `beta` stays.
+        """
+        from scipy.optimize import brentq  # slow to import, and not needed by the default model
+
+        observed = field[:, self._ends].prod(axis=1).sum(dtype=float)
+        neighbours = self._lattice.neighbour_sums(field, single_cells(self._ends.ravel()))
+
+        def excess(beta: float) -> float:
+            prior = conditional_prior(weights, beta, neighbours)[0]
+            return float(observed - prior.reshape(len(field), 2, -1).prod(axis=1).sum(dtype=float))
+
+        highest = _MAX_PULL / self._lattice.weights.sum()
+        return (
+            brentq(excess, 0, highest, xtol=1e-4 * highest)
+            if excess(0) > 0 > excess(highest)
+            else beta
+        )
+
+
+def conditional_prior(
+    weights: FloatArray, beta: float, neighbours: SiteArray
+) -> tuple[Array, Array]:
+    """r_i(k) ∝ weights[k] exp(β h_ik) for each site i, and its log normaliser."""
+    log_weights = np.log(np.maximum(weights, 1e-30), dtype=np.float32)
+    return _softmax(log_weights[:, None] + np.float32(beta) * neighbours)
+
+
+def _softmax(logits: Array) -> tuple[Array, Array]:
+    """Normalise each column, and give its log normaliser."""
+    peak = logits.max(axis=0)
+    odds = np.exp(np.maximum(logits - peak, -50))
+    total = odds.sum(axis=0)
+    return odds / total, peak + np.log(total)
+
+
+def fit_prior(
+    values: SiteArray,
+    neighbours: SiteArray,
+    gaussians: Gaussians,
+    prior: LabelPrior,
+    beta_range: tuple[float, float],
+) -> tuple[LabelPrior, float]:
+    """One Newton step in the kinds' weights and β, and the free energy a site before it.
+
+    The weights and the neighbours both reward a large class. Fitting them together, under each
+    site's normalised prior, keeps that reward from being paid twice.
+    """
+    states, weights = prior.states, np.ones(values.shape[1], np.float32)
+    statistics = infer(values, weights, neighbours, gaussians, prior, no_beliefs(0, 0))
+    fractions = fraction_matrix(states).astype(np.float32)
+    fractions += (1 - np.square(fractions).sum(axis=1, keepdims=True)) / 2
+    agreement = fractions @ neighbours
+    logits = prior.log_weights.astype(np.float32)[:, None] + np.float32(prior.beta) * agreement
+    expected, log_normalisers = _softmax(logits)
+
+    kinds = (states.kind == np.arange(states.kind.max() + 1)[:, None]).astype(np.float32)
+    agreed = expected * agreement
+    moments = np.vstack([kinds @ expected, agreed.sum(axis=0)]).astype(float)
+    totals = moments.sum(axis=1)
+    curvature = np.diag(np.append(totals[:-1], np.vdot(agreed, agreement)))
+    curvature[-1, :-1] = curvature[:-1, -1] = kinds @ agreed.sum(axis=1)
+    curvature += np.eye(len(totals)) - moments @ moments.T
+    gradient = np.append(kinds @ statistics.sites, statistics.agreement.sum()) - totals
+
+    step = np.linalg.solve(curvature, gradient)
+    beta = float(
+        np.clip(prior.beta + np.clip(step[-1], -prior.beta / 2, prior.beta / 2), *beta_range)
+    )
+    gradient -= curvature[-1] * (beta - prior.beta)
+    step = np.clip(np.linalg.solve(curvature[:-1, :-1], gradient[:-1]), -2, 2)
+    updated = LabelPrior(states, prior.log_weights + step[states.kind], beta)
+    return updated, float(statistics.log_normaliser[0] - log_normalisers.sum(dtype=float)) / len(
+        weights
+    )

@@ -1,0 +1,102 @@
+"""Starting points for a mixture with one class more or one fewer, and the choice among them."""
+
+from operator import attrgetter
+
+import numpy as np
+
+from napari_ihmrf.model.kmeans import kmeans
+from napari_ihmrf.model.mixture import Mixture, Points, adjacent_pairs
+
+# Places tried for a new class.
+_SEEDS = 32
+_TRIAL_ITERATIONS = 20
+_FINALISTS = 2
+_ITERATIONS = 200
+# In nats, over all the points.
+_TOLERANCE = 0.1
+_free_energy = attrgetter("free_energy")
+
+
+def best_of(proposals: list[Mixture]) -> Mixture:
+    """Try each proposal briefly, and fit the most promising in full."""
+    proposals.sort(key=lambda mixture: -mixture.fit(_TRIAL_ITERATIONS, _TOLERANCE).free_energy)
+    best = max(
+        (each.fit(_ITERATIONS, _TOLERANCE) for each in proposals[:_FINALISTS]), key=_free_energy
+    )
+    # The means have moved, so other pairs may now be adjacent.
+    if adjacent_pairs(best.classes.mean) != best.pairs:
+        again = Mixture.start(best.points, best.classes.mean, best.classes.covariance, best.sizes)
+        return max(best, again.fit(_ITERATIONS, _TOLERANCE), key=_free_energy)
+    return best
+
+
+def single_class(points: Points) -> Mixture:
+    """One class round all the points."""
+    return _equal_classes(points, 1)
+
+
+def births(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
+    """Split the broadest classes, seed one where the fit is worst, or start afresh."""
+    breadth = np.linalg.eigvalsh(mixture.classes.covariance)[:, -1] * mixture.sizes
+    return [
+        *(_split(mixture, k) for k in np.argsort(-breadth)[:2]),
+        *_seeded(mixture, rng),
+        _equal_classes(mixture.points, len(mixture) + 1),
+    ]
+
+
+def deaths(mixture: Mixture) -> list[Mixture]:
+    """Remove each class in turn."""
+    parts = mixture.classes.mean, mixture.classes.covariance, mixture.sizes
+    return [
+        Mixture.start(mixture.points, *(np.delete(part, k, axis=0) for part in parts))
+        for k in range(len(mixture))
+    ]
+
+
+def _split(mixture: Mixture, k: int) -> Mixture:
+    twice = np.append(np.arange(len(mixture)), k)
+    mean, covariance = mixture.classes.mean[twice], mixture.classes.covariance[twice]
+    sizes = mixture.sizes[twice]
+    variances, axes = np.linalg.eigh(covariance[k])
+    shift = 0.8 * np.sqrt(variances[-1]) * axes[:, -1]
+    mean[[k, -1]] += [shift, -shift]
+    covariance[[k, -1]] -= np.outer(shift, shift)
+    sizes[[k, -1]] /= 2
+    return Mixture.start(mixture.points, mean, covariance, sizes)
+
+
+def _seeded(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
+    """A rare class and a common one, each put where it would raise the likelihood most."""
+    values, weights, _ = mixture.points
+    mean, covariance, sizes = mixture.classes.mean, mixture.classes.covariance, mixture.sizes
+    # Favour sparse regions: a rare, distant class is otherwise never drawn.
+    odds = weights * np.exp(-0.5 * mixture.log_densities, dtype=float)
+    seeds = rng.choice(len(odds), _SEEDS, p=odds / odds.sum())
+    shape = 0.5 * covariance[np.linalg.det(covariance).argmin()]
+    factor = np.linalg.cholesky(shape)
+    whitened = np.linalg.solve(factor, values).astype(np.float32)
+    distance = np.square(whitened[:, seeds, None] - whitened[:, None]).sum(axis=0)
+    log_peak = -float(np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum())
+    ratio = np.exp(np.clip(log_peak - distance / 2 - mixture.log_densities, -40, 40))
+    proposals = []
+    for share in (0.004, 0.04):
+        seed = seeds[np.argmax(np.log1p(share * (ratio - 1)) @ weights)]
+        proposals.append(
+            Mixture.start(
+                mixture.points,
+                np.vstack([mean, values[:, seed]]),
+                np.concatenate([covariance, [shape]]),
+                np.append(sizes, 2 * share * sizes.sum()),
+            )
+        )
+    return proposals
+
+
+def _equal_classes(points: Points, n_classes: int) -> Mixture:
+    values, weights, noise = points
+    mean, labels = kmeans(values, weights, n_classes, max_iterations=6)
+    residual = values - mean[labels].T
+    covariance = (residual * weights) @ residual.T / weights.sum() + np.diag(noise.resolution)
+    sizes = np.bincount(labels, weights, n_classes) + 1e-3
+    return Mixture.start(points, mean, np.array([covariance] * n_classes), sizes)

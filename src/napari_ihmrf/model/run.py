@@ -1,0 +1,87 @@
+"""The threads and the progress reports of one fit."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+from numba.core import event
+from threadpoolctl import ThreadpoolController
+
+from napari_ihmrf.arrays import LabelArray
+from napari_ihmrf.errors import Cancelled
+from napari_ihmrf.progress import Progress, ProgressCallback
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+COMPILING = "Compiling, which only the first run does"
+
+
+@dataclass
+class Run:
+    """Lends a model the threads to work on, and passes its progress to the user."""
+
+    pool: ThreadPoolExecutor | None = None
+    callback: ProgressCallback | None = None
+    fraction: float = 0.0
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Apply a function to each item, on all threads."""
+        return list((self.pool.map if self.pool else map)(function, items))
+
+    def report(
+        self,
+        stage: str,
+        goal: float,
+        n_segments: int | None = None,
+        labels: Callable[[], LabelArray] | None = None,
+    ) -> None:
+        """Report one of an unknown number of steps towards the fraction `goal`."""
+        self.fraction += max(goal - self.fraction, 0) / 4
+        if (
+            self.callback
+            and self.callback(Progress(stage, self.fraction, n_segments, labels)) is False
+        ):
+            raise Cancelled("The segmentation was cancelled.")
+
+
+@contextmanager
+def start_run(threads: int | None, callback: ProgressCallback | None) -> Iterator[Run]:
+    """A run whose threads end with the block."""
+    threads = threads or _allowed_cores()
+    # The matrices are small, and BLAS's own threads would only spin on the cores that we need.
+    with ThreadPoolExecutor(threads) as pool, _thread_pools().limit(limits=1, user_api="blas"):
+        run = Run(pool if threads > 1 else None, callback)
+        with event.install_listener("numba:compile", _CompilationNotice(run)):
+            yield run
+
+
+def _allowed_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class _CompilationNotice(event.Listener):  # type: ignore[misc]
+    """Reports each kernel that the run's own thread finds missing from numba's cache."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._thread, self._depth = run, threading.get_ident(), 0
+
+    def on_start(self, _: event.Event) -> None:
+        if threading.get_ident() == self._thread:
+            self._depth += 1
+            # Cancelling is safe only before the compiler has begun.
+            if self._depth == 1:
+                self._run.report(COMPILING, 0)
+
+    def on_end(self, _: event.Event) -> None:
+        self._depth -= threading.get_ident() == self._thread

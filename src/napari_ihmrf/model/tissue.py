@@ -1,0 +1,169 @@
+"""The tissue model: find the bias field, then the classes and their count, then the labels.
+
+docs/model.md gives the mathematics and the reasons.
+"""
+
+import copy
+import itertools
+
+import numpy as np
+
+from napari_ihmrf.arrays import IntArray, SiteArray
+from napari_ihmrf.model import posterior, potts
+from napari_ihmrf.model.bias_search import remove_bias
+from napari_ihmrf.model.count import Ladder, climb
+from napari_ihmrf.model.emissions import NormalWishart, expected_gaussians
+from napari_ihmrf.model.field import Field
+from napari_ihmrf.model.fit import Fit
+from napari_ihmrf.model.image import Image
+from napari_ihmrf.model.lattice import single_cells
+from napari_ihmrf.model.mixture import Mixture
+from napari_ihmrf.model.posterior import LabelPrior
+from napari_ihmrf.model.run import Run
+from napari_ihmrf.model.states import Pair, make_states, state_log_weights
+from napari_ihmrf.model.views import condense, sample_patches, sample_voxels
+from napari_ihmrf.settings import Settings
+
+FALLOFF = 2.0
+"""Near neighbours predict a mixture better than diagonal ones: see `neighbour_weights`."""
+
+# The classes' shared prior weighs as this share of the sites, once their count is settled.
+TIE = 0.02
+# The most, in nats, that a full neighbourhood may count for. Mean field hears each site's own
+# evidence echoed by its neighbours, and the β that this inflates would erase thin structures.
+MAX_PULL = 6.0
+# Values are labelled as if no further than this many SD outside the extreme classes.
+REACH = 2.5
+# Two segments touch if they share this much of the smaller one's neighbourhoods.
+CONTACT = 0.01
+# Converged: the free energy has moved by less than this many nats a site.
+TOLERANCE = 1e-3
+
+
+class TissueModel:
+    """An image's bias field and the evidence for its count, from which any count can be labelled."""
+
+    def __init__(self, image: Image, settings: Settings, run: Run) -> None:
+        self._image, self._settings = image, settings
+        rng = np.random.default_rng(settings.seed)
+        voxels = sample_voxels(image, rng)
+        patches = sample_patches(image, voxels, rng)
+        if settings.bias_field is False:
+            self._values, self._bias = image.site_values(), None
+        else:
+            self._values, self._bias = remove_bias(image, patches, settings, run)
+        if self._bias:
+            voxels, patches = (each.corrected(self._bias) for each in (voxels, patches))
+
+        ladders = [Ladder(condense(sample), settings.seed) for sample in (voxels, patches)]
+        for _ in climb(ladders, settings.truncation, run):
+            run.report("Counting segments", 0.6, max(each.best_count for each in ladders))
+        # A class that either view shows is real, since each is blind to some.
+        self._ladder = max(ladders, key=lambda each: (each.best_count, _margin(each)))
+        self._by_patches = self._ladder is ladders[1]
+        self._noise, self._patches = ladders[0].view.points.noise, patches
+        self.evidence = self._ladder.evidence()
+
+    @property
+    def best_count(self) -> int:
+        """The count with the most evidence, which may lie past the truncation."""
+        return self._ladder.best_count
+
+    def label(self, n_segments: int, run: Run) -> Fit:
+        """Hold the classes fixed, and fit the hidden field, β and the mixing weights."""
+        mixture, segment_of, _ = self._ladder.candidate(n_segments)
+        mixture = _tie_covariances(mixture)
+        classes, row_of = self._voxel_classes(mixture), _rank_segments(mixture, segment_of)
+        lattice, settings = self._image.lattice, self._settings
+        field = Field(lattice, _within_reach(self._values, classes), n_segments)
+        probe = single_cells(lattice.cells[self._patches.sites])
+        probe_values = _within_reach(self._values.take(self._patches.sites, axis=1), classes)
+
+        def model(pairs: list[Pair], beta: float) -> tuple[posterior.Gaussians, LabelPrior]:
+            states = make_states(len(mixture), mixture.pairs + pairs)
+            weights = np.append(mixture.counts / mixture.counts.sum(), np.zeros(len(pairs))) + 1e-3
+            rows = states._replace(major=row_of[states.major], minor=row_of[states.minor])
+            prior = LabelPrior(rows, state_log_weights(states, np.log(weights)), beta)
+            return expected_gaussians(classes, states, self._noise), prior
+
+        field.sweep(*model([], 0.0), run)
+        touching = _touching(lattice.neighbour_sums(field.cells, probe), row_of)
+        highest = MAX_PULL / lattice.weights.sum()
+        beta_range = (0.0, highest) if settings.beta == "auto" else (settings.beta,) * 2
+        gaussians, prior = model(
+            [pair for pair in touching if pair not in mixture.pairs], beta_range[1]
+        )
+
+        trace: list[float] = []
+        converged = False
+        while not converged and len(trace) < settings.max_sweeps:
+            run.report("Labelling", 1, n_segments, field.labels)
+            neighbours = lattice.neighbour_sums(field.cells, probe)
+            prior, free_energy = potts.fit_prior(
+                probe_values, neighbours, gaussians, prior, beta_range
+            )
+            field.sweep(gaussians, prior, run)
+            converged = bool(trace) and abs(free_energy - trace[-1]) < TOLERANCE
+            trace.append(free_energy)
+        field.freeze()
+        return Fit(
+            self._image,
+            self._values,
+            self._bias,
+            field,
+            classes,
+            mixture.sizes,
+            row_of,
+            prior.beta,
+            self.evidence,
+            trace,
+            converged,
+        )
+
+    def _voxel_classes(self, mixture: Mixture) -> NormalWishart:
+        """The mixture's classes, with the noise put back that patches have averaged away."""
+        if not self._by_patches:
+            return mixture.classes
+        patches = self._patches
+        residual = self._values.take(patches.sites, axis=1) - patches.values
+        mass = mixture.pure_responsibilities(patches.values) * patches.weights + 1e-9
+        within = np.array([(residual * row) @ residual.T / row.sum() for row in mass])
+        return mixture.classes._replace(covariance=mixture.classes.covariance + within)
+
+
+def _margin(ladder: Ladder) -> float:
+    """What the ladder's last segment gained."""
+    return -ladder.evidence().get(ladder.best_count - 1, 0.0)
+
+
+def _tie_covariances(mixture: Mixture) -> Mixture:
+    """Refit with a firm prior that the classes are equally noisy.
+
+    The likelihood barely tells a broad class from a narrow one with more mixtures beside it, so
+    the mean of a class with few pure sites would otherwise wander.
+    """
+    tied = copy.deepcopy(mixture)
+    tied.prior.dof[0] += TIE * tied.counts.sum()
+    return tied.fit(2000 if len(tied.points.values) == 1 else 100, 0.002)
+
+
+def _rank_segments(mixture: Mixture, segment_of: IntArray) -> IntArray:
+    """Number the segments by their mean in the first channel."""
+    sums = np.bincount(segment_of, mixture.sizes * mixture.classes.mean[:, 0])
+    return np.argsort(np.argsort(sums / np.bincount(segment_of, mixture.sizes)))[segment_of]
+
+
+def _within_reach(values: SiteArray, classes: NormalWishart) -> SiteArray:
+    """Clip values, or those beyond the darkest or brightest class would go to the broadest."""
+    reach = REACH * np.sqrt(np.diagonal(classes.covariance, axis1=1, axis2=2))
+    low, high = (classes.mean - reach).min(axis=0), (classes.mean + reach).max(axis=0)
+    return np.clip(values, low[:, None].astype(np.float32), high[:, None].astype(np.float32))
+
+
+def _touching(neighbours: SiteArray, row_of: IntArray) -> list[Pair]:
+    """The pairs of classes whose segments often share a neighbourhood."""
+    contact = neighbours @ neighbours.T
+    share = contact / (contact.sum(axis=0) + 1e-9)
+    touch = np.maximum(share, share.T) > CONTACT
+    pairs = itertools.combinations(range(len(row_of)), 2)
+    return [(a, b) for a, b in pairs if row_of[a] != row_of[b] and touch[row_of[a], row_of[b]]]

@@ -1,0 +1,129 @@
+"""The settings of a fit. Keywords, command options and widget fields all draw on this one class."""
+
+import math
+import operator
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from napari_ihmrf.errors import InputError
+
+MOST_SEGMENTS = 100
+
+Model = Literal["tissue", "ihmrf", "dp-potts"]
+Process = Literal["dirichlet", "pitman-yor"]
+Extra = Literal["probabilities", "fractions", "uncertainty", "bias-field", "corrected"]
+
+EXTRAS: dict[Extra, str] = {
+    "probabilities": "each segment's posterior",
+    "fractions": "each segment's partial volume",
+    "uncertainty": "the chance that a label is wrong",
+    "bias-field": "the field",
+    "corrected": "the image without it",
+}
+"""The outputs that are written on request."""
+
+
+def _setting(default: Any, description: str, **limits: Any) -> Any:
+    return field(default=default, metadata={"help": description, **limits})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each field's metadata holds its `help`, and its `choices` or whole-number `range`."""
+
+    model: Model = _setting(
+        "tissue",
+        "'tissue' models partial volume and a bias field. 'ihmrf' and 'dp-potts' are the "
+        "published models, which keep too many or too few classes on real scans.",
+        choices=("tissue", "ihmrf", "dp-potts"),
+    )
+    n_segments: int | None = _setting(
+        None, "Fix the number of segments. By default it is inferred.", range=(1, MOST_SEGMENTS)
+    )
+    max_segments: int | None = _setting(
+        None,
+        "The most segments to consider. By default 16 for 'tissue', and otherwise 9.",
+        range=(1, MOST_SEGMENTS),
+    )
+    connectivity: int | None = _setting(
+        None,
+        "Neighbours of a voxel: 4 or 8 in 2D; 6, 18 or 26 in 3D. By default the most.",
+        choices=(None, 4, 8, 6, 18, 26),
+    )
+    beta: float | Literal["auto"] = _setting(
+        "auto", "How strongly neighbours favour the same segment, from 0 up. 'auto' estimates it."
+    )
+    bias_field: bool | Literal["auto"] = _setting(
+        "auto",
+        "Whether to fit a smooth multiplicative field. 'auto' does so for 'tissue', where the "
+        "scan gives evidence of one.",
+        choices=("auto", True, False),
+    )
+    sticks: Process = _setting(
+        "dirichlet",
+        "The stick-breaking prior of 'dp-potts'.",
+        choices=("dirichlet", "pitman-yor"),
+    )
+    max_sweeps: int = _setting(300, "The most updates of all the labels.", range=(1, 1_000_000))
+    threads: int | None = _setting(
+        None, "By default, all allowed cores. The result does not depend on it.", range=(1, 1024)
+    )
+    seed: int = _setting(0, "Seeds the sampling of voxels.", range=(0, 2**63 - 1))
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value, limits = getattr(self, setting.name), setting.metadata
+            if "choices" in limits:
+                object.__setattr__(
+                    self, setting.name, _choice(setting.name, value, limits["choices"])
+                )
+            elif "range" in limits and value is not setting.default:
+                object.__setattr__(
+                    self, setting.name, _whole(setting.name, value, *limits["range"])
+                )
+        if self.beta != "auto":
+            object.__setattr__(self, "beta", _strength(self.beta))
+        if self.n_segments and self.max_segments and self.n_segments > self.max_segments:
+            raise InputError(
+                f"n_segments ({self.n_segments}) is above max_segments ({self.max_segments}). "
+                "Raise max_segments, or leave it out."
+            )
+        if self.sticks != "dirichlet" and self.model != "dp-potts":
+            raise InputError(f"sticks={self.sticks!r} needs model='dp-potts'.")
+
+    @property
+    def truncation(self) -> int:
+        """`max_segments`, with its default filled in."""
+        return self.max_segments or (16 if self.model == "tissue" else 9)
+
+    def neighbours(self, n_dimensions: int) -> int:
+        """`connectivity` for an image of this many dimensions, with its default filled in."""
+        allowed = (6, 18, 26) if n_dimensions == 3 else (4, 8)
+        if self.connectivity not in (None, *allowed):
+            raise InputError(
+                f"connectivity {self.connectivity} does not exist in a {n_dimensions}D image. "
+                f"Choose from {', '.join(map(str, allowed))}."
+            )
+        return self.connectivity or allowed[-1]
+
+
+def _choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    if value not in choices:
+        raise InputError(
+            f"{name} cannot be {value!r}. Choose from {', '.join(map(repr, choices))}."
+        )
+    return choices[choices.index(value)]
+
+
+def _whole(name: str, value: Any, lowest: int, highest: int) -> int:
+    if not hasattr(value, "__index__") or not lowest <= value <= highest:
+        raise InputError(
+            f"{name} must be a whole number from {lowest} to {highest}, not {value!r}."
+        )
+    return operator.index(value)
+
+
+def _strength(beta: Any) -> float:
+    if isinstance(beta, str) or not hasattr(beta, "__float__") or not 0 <= beta < math.inf:
+        raise InputError(f"beta must be 'auto' or a number from 0 up, not {beta!r}.")
+    return float(beta)
