@@ -1,0 +1,1 @@
+"""Accuracy, speed and memory. docs/benchmarks.md gives the commands and the current figures."""

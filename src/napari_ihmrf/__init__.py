@@ -1,0 +1,47 @@
+"""Segment NIfTI and DICOM volumes with a model that chooses the number of segments itself."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from napari_ihmrf.errors import Cancelled, ConvergenceWarning, InputError, ResampledWarning
+from napari_ihmrf.progress import Progress
+from napari_ihmrf.settings import Settings
+
+if TYPE_CHECKING:
+    from napari_ihmrf.io.load import load_volume
+    from napari_ihmrf.io.volume import Volume
+    from napari_ihmrf.result import Segmentation
+    from napari_ihmrf.segment import segment_volume
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Cancelled",
+    "ConvergenceWarning",
+    "InputError",
+    "Progress",
+    "ResampledWarning",
+    "Segmentation",
+    "Settings",
+    "Volume",
+    "load_volume",
+    "segment_volume",
+]
+
+# Imported on first use, so that `ihmrf --help` and napari's start do not wait for numba.
+_LAZY = {
+    "load_volume": "io.load",
+    "Volume": "io.volume",
+    "Segmentation": "result",
+    "segment_volume": "segment",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,126 @@
+"""The files that a segmentation is saved as. docs/outputs.md describes them."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_ihmrf import __version__
+from napari_ihmrf.errors import InputError
+from napari_ihmrf.inputs import Inputs
+from napari_ihmrf.io import nifti
+from napari_ihmrf.io.names import alphanumeric, with_label
+from napari_ihmrf.io.writing import check_destination, write_files
+from napari_ihmrf.settings import EXTRAS, Extra
+from napari_ihmrf.table import Segment
+
+if TYPE_CHECKING:
+    from napari_ihmrf.result import Segmentation
+
+FORMAT_VERSION = 1
+# BIDS's standard label for each tissue.
+_BIDS_LABELS = {"GM": 1, "WM": 2, "CSF": 3}
+
+
+def check_folder(
+    inputs: Inputs, folder: Path, extras: Collection[Extra], *, overwrite: bool
+) -> None:
+    """Refuse, before the fit, a folder in which saving would fail."""
+    _check_extras(inputs, extras)
+    names = [f"{inputs.stem}_dseg.{extension}" for extension in ("nii.gz", "tsv", "json")]
+    check_destination(folder, names, inputs.paths, overwrite=overwrite)
+
+
+def save(
+    result: "Segmentation", folder: Path, extras: Collection[Extra], *, overwrite: bool
+) -> list[Path]:
+    """Write a result's files."""
+    inputs, stem = result.inputs, result.inputs.stem
+    _check_extras(inputs, extras)
+
+    def image(attribute: str, index: int | None = None) -> bytes:
+        data = getattr(result, attribute)
+        if index is not None:
+            data = data[index]
+        elif data.shape != result.labels.shape:
+            # NIfTI keeps its first three axes for space.
+            data = np.stack([np.atleast_3d(channel) for channel in data], axis=-1)
+        return nifti.encode(data, inputs.grid, labels=attribute == "labels")
+
+    files: dict[str, Callable[[], bytes]] = {
+        f"{stem}_dseg.nii.gz": partial(image, "labels"),
+        f"{stem}_dseg.tsv": partial(encode_table, result.table),
+        f"{stem}_dseg.json": partial(_encode_record, result),
+    }
+    for extra, suffix in ("probabilities", "probseg"), ("fractions", "fraction"):
+        for index, label in enumerate(_file_labels(result.names) if extra in extras else []):
+            files[f"{with_label(stem, label)}_{suffix}.nii.gz"] = partial(image, extra, index)
+    for extra in "uncertainty", "bias-field", "corrected":
+        if extra in extras:
+            files[f"{stem}_{alphanumeric(extra)}.nii.gz"] = partial(image, extra.replace("-", "_"))
+    return write_files(folder, files, inputs.paths, overwrite=overwrite)
+
+
+def encode_table(table: list[Segment]) -> bytes:
+    """A BIDS `dseg.tsv`, with columns of our own."""
+    n_channels = len(table[0].mean)
+    channels = [f"_{number}" if number > 1 else "" for number in range(1, n_channels + 1)]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    writer.writerow(
+        ["index", "name", "color", "mapping", "voxels", "volume_ml", "share"]
+        + [statistic + channel for channel in channels for statistic in ("mean", "sd")]
+    )
+    for row in table:
+        numbers = [row.volume_ml, row.share, *np.transpose([row.mean, row.sd]).flat]
+        writer.writerow(
+            [
+                row.label,
+                _as_text(row.name),
+                row.colour,
+                _BIDS_LABELS.get(row.name, "n/a"),
+                row.voxels,
+            ]
+            + ["n/a" if np.isnan(number) else f"{number:.8g}" for number in numbers]
+        )
+    return text.getvalue().encode()
+
+
+def _as_text(name: str) -> str:
+    """On one line, and safe from a spreadsheet, which would run a leading =, +, - or @ as a formula."""
+    name = " ".join(name.split())
+    return f"'{name}" if name.startswith(tuple("=+-@")) else name
+
+
+def _file_labels(names: list[str]) -> list[str]:
+    labels = [alphanumeric(name) for name in names]
+    if all(labels) and len(set(map(str.lower, labels))) == len(labels):
+        return labels
+    return [f"{number}x{label}" for number, label in enumerate(labels, 1)]
+
+
+def _check_extras(inputs: Inputs, extras: Collection[Extra]) -> None:
+    if unknown := set(extras) - set(EXTRAS):
+        raise InputError(
+            f"extras cannot hold {sorted(unknown)}. Give a list from: {', '.join(EXTRAS)}."
+        )
+
+
+def _encode_record(result: "Segmentation") -> bytes:
+    record = {
+        "FormatVersion": FORMAT_VERSION,
+        "GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}],
+        "Settings": result.inputs.keywords | asdict(result.settings),
+        "NumberOfSegments": result.n_segments,
+        "Evidence": result.evidence,
+        "Converged": result.converged,
+        "FreeEnergy": result.trace,
+        "Parameters": result.parameters._asdict(),
+    }
+    return json.dumps(record, indent=2, default=lambda array: array.tolist()).encode() + b"\n"

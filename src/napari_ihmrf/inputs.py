@@ -1,0 +1,113 @@
+"""What is to be segmented: the channels and the mask, read, checked and put on one grid."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from napari_ihmrf.arrays import Array, BoolArray
+from napari_ihmrf.errors import InputError
+from napari_ihmrf.io.grids import channels_on_grid, mask_on_grid
+from napari_ihmrf.io.load import as_volume
+from napari_ihmrf.io.names import output_stem
+from napari_ihmrf.io.volume import Volume
+from napari_ihmrf.masking import finite_voxels, unpadded_voxels
+from napari_ihmrf.memory import MOST_CHANNELS
+
+IN_MEMORY = "<in memory>"
+"""Stands in a record for an image that came from no file."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Channels and a mask on the grid of the first source."""
+
+    volumes: list[Volume]
+    channels: list[Array]
+    mask: BoolArray
+    keywords: dict[str, Any]
+    """The arguments of `segment_volume` that read them again."""
+
+    @property
+    def grid(self) -> Volume:
+        """The first source."""
+        return self.volumes[0]
+
+    @property
+    def stem(self) -> str:
+        """What the names of the outputs start with."""
+        return output_stem(self.volumes)
+
+    @property
+    def paths(self) -> list[str]:
+        """The files and folders that were read."""
+        return [*self.keywords["source"], str(self.keywords["mask"])]
+
+
+def read_inputs(
+    source: Any,
+    mask: Any = "auto",
+    series: str | int | Sequence[str | int | None] | None = None,
+    spacing: float | Sequence[float] | None = None,
+    channel_axis: int | None = None,
+) -> Inputs:
+    """See `segment_volume` for the arguments."""
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    choices = list(series) if isinstance(series, list | tuple) else [series] * len(sources)
+    if len(sources) == 1:
+        sources *= len(choices)
+    if not sources or len(choices) != len(sources):
+        raise InputError(
+            f"There are {len(sources)} images and {len(choices)} series. Give at least one image, and one series for all or one for each."
+        )
+    volumes = [
+        as_volume(each, series=choice, spacing=spacing, channel_axis=channel_axis)
+        for each, choice in zip(sources, choices, strict=True)
+    ]
+    grid, channels = volumes[0], volumes[0].channels
+    for number, volume in enumerate(volumes[1:], 2):
+        channels += channels_on_grid(volume, grid, f"Image {number}")
+    if len(channels) > MOST_CHANNELS:
+        raise InputError(
+            f"There are {len(channels)} channels, and the limit is {MOST_CHANNELS}. Check channel_axis."
+        )
+
+    inside, mask_record = _mask(mask, channels, grid, spacing)
+    picked = [volume.series or choice for volume, choice in zip(volumes, choices, strict=True)]
+    keywords = {
+        "source": [volume.path or IN_MEMORY for volume in volumes],
+        "mask": mask_record,
+        "series": picked if any(picked) else None,
+        "spacing": None if spacing is None else list(grid.spacing),
+        "channel_axis": None if channel_axis is None else int(channel_axis),
+    }
+    return Inputs(volumes, channels, inside, keywords)
+
+
+def _mask(
+    mask: Any, channels: list[Array], grid: Volume, spacing: Any
+) -> tuple[BoolArray, str | None]:
+    """The voxels to segment, and how to ask for them again."""
+    inside, record = finite_voxels(channels), mask
+    if isinstance(mask, str) and mask == "auto":
+        inside &= unpadded_voxels(channels)
+    elif mask is not None:
+        if isinstance(mask, str) and mask.isalpha() and not os.path.exists(mask):  # noqa: PTH110
+            raise InputError(
+                f"mask cannot be {mask!r}. Give 'auto', None, an array, an image or a path."
+            )
+        volume = as_volume(mask, spacing=spacing)
+        inside &= mask_on_grid(volume, grid)
+        record = volume.path or IN_MEMORY
+    if (n_voxels := np.count_nonzero(inside)) < 2:
+        raise InputError(
+            f"{'Only one voxel is' if n_voxels else 'No voxel is'} finite and inside the mask, so "
+            "there is nothing to segment. Check the image and the mask."
+        )
+    if not any(channel.any() for channel in channels):
+        raise InputError(
+            f"{grid.name} is 0 everywhere, so there is nothing to segment. Check the image."
+        )
+    return inside, record

@@ -1,0 +1,70 @@
+"""The volumes that one path holds, and the choice among them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from napari_ihmrf.errors import InputError
+from napari_ihmrf.io.volume import Volume
+
+_MOST_LISTED = 40
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A volume that has been found, but whose voxels have not been read."""
+
+    key: str
+    """What `series=` takes to pick it."""
+    description: str
+    shape: tuple[int, ...]
+    read: Callable[[], Volume] = field(repr=False)
+    aliases: tuple[str, ...] = ()
+    """What else may pick it, unless that also fits another."""
+    is_localiser: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.key}  {' × '.join(map(str, self.shape))}  {self.description}".strip()
+
+
+def choose(entries: list[Entry], series: str | int | None, name: str) -> Entry:
+    """The entry that `series` names or, without it, the only one that is not a localiser."""
+    matches = matching(entries, series)
+    if len(matches) == 1:
+        return matches[0]
+    problem = f"holds {len(matches)} volumes" if matches else f"has no series {str(series)!r}"
+    listed = matches or entries
+    lines = [f"  {entry}" for entry in listed[:_MOST_LISTED]]
+    lines += ["  ... `ihmrf info` lists them all"] * (len(listed) > _MOST_LISTED)
+    raise InputError(
+        f"{name} {problem}:\n" + "\n".join(lines) + f"\nPick one with series={listed[0].key!r} "
+        f"(--series {listed[0].key}), or treat them as channels with channel_axis=-1 "
+        "(--channel-axis -1)."
+    )
+
+
+def matching(entries: list[Entry], series: str | int | None) -> list[Entry]:
+    """The entries that `series` could mean."""
+    if series is None:
+        return [entry for entry in entries if not entry.is_localiser] or entries
+    wanted = str(series).strip().casefold()
+    by_key = [entry for entry in entries if entry.key == wanted]
+    return by_key or [entry for entry in entries if wanted in map(str.casefold, entry.aliases)]
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Report a failure to read a file as the user's to put right.
+
+    On a damaged file the libraries raise almost any kind of exception.
+    """
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[-300:] or type(error).__name__
+        raise InputError(
+            f"{path} cannot be read, and may be truncated or damaged ({cause}). Copy or export it again."
+        ) from error

@@ -1,0 +1,95 @@
+"""An image and where it lies. Every reader returns this."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from napari_ihmrf.arrays import Array, FloatArray
+from napari_ihmrf.errors import InputError
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""DICOM and ITK measure towards the left and the back; NIfTI, and this package, the other way."""
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A 2D or 3D image."""
+
+    data: Array = field(repr=False)
+    affine: FloatArray
+    """4 × 4, from indices to RAS millimetres. In 2D the third column is the slice's thickness."""
+    has_channels: bool = False
+    """Whether `data` has a further, last axis of channels, as a colour picture does."""
+    path: str | None = None
+    """The file or folder that it was read from."""
+    series: str | None = None
+    """Which of the volumes at `path` it is, if there are several."""
+    header: Any = field(default=None, repr=False)
+    """The source's NIfTI header, whose geometry the outputs repeat."""
+    dicom_frames: tuple[Any, ...] = field(default=(), repr=False)
+    """For each slice of a DICOM series, where it came from."""
+    oriented: bool = True
+    """Whether the affine's directions are anatomical. An array's or a picture's are not."""
+
+    def __post_init__(self) -> None:
+        data = _real_numbers(np.asarray(self.data), self.name)
+        # Singleton axes past the third, as in (x, y, z, 1), mean nothing.
+        extra = range(3, data.ndim - self.has_channels)
+        data = data.squeeze(tuple(axis for axis in extra if data.shape[axis] == 1))
+        object.__setattr__(self, "data", data)
+        if len(self.shape) not in (2, 3) or not data.size:
+            raise InputError(
+                f"{self.name} has shape {data.shape}, and must be 2D or 3D. If it holds several "
+                "volumes, pick one, or give channel_axis to treat them as channels."
+            )
+        object.__setattr__(self, "affine", _usable_affine(self.affine, self.shape, self.name))
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.path or "The image"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the grid, without any channels."""
+        return self.data.shape[: self.data.ndim - self.has_channels]
+
+    @property
+    def channels(self) -> list[Array]:
+        """One array for each channel."""
+        return list(np.moveaxis(self.data, -1, 0)) if self.has_channels else [self.data]
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The voxel size along each axis, in mm."""
+        return tuple(np.linalg.norm(self.affine[:3, : len(self.shape)], axis=0).tolist())
+
+    @property
+    def voxel_ml(self) -> float:
+        """The volume of one voxel, which in a tilted stack is less than the product of its sides."""
+        return float(abs(np.linalg.det(self.affine[:3, :3]))) / 1000
+
+
+def _real_numbers(data: Array, name: str) -> Array:
+    if data.dtype.kind == "b":
+        return data.view(np.uint8)
+    if data.dtype.kind not in "uif":
+        remedy = " Take its magnitude first." * (data.dtype.kind == "c")
+        raise InputError(f"{name} holds {data.dtype} values, and must hold real numbers.{remedy}")
+    return data.astype(data.dtype.newbyteorder("="), copy=False)
+
+
+def _usable_affine(affine: FloatArray, shape: tuple[int, ...], name: str) -> FloatArray:
+    affine = np.array(affine, float)
+    if affine.shape == (4, 4) and np.isfinite(affine).all():
+        axes = affine[:3, :3].T
+        normal = np.cross(axes[0], axes[1])
+        if shape[2:] in ((), (1,)) and not axes[2].any() and normal.any():
+            axes[2] = normal / np.linalg.norm(normal)
+        if abs(normal @ axes[2]) > 1e-6 * np.linalg.norm(axes, axis=1).prod():
+            return affine
+    raise InputError(
+        f"{name} has no usable geometry: its affine must be 4 × 4 and finite, with no voxel size "
+        "of 0. Repair the header, or pass the values as an array with spacing."
+    )

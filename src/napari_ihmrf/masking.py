@@ -1,0 +1,46 @@
+"""Which voxels are segmented when the user gives no mask."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from napari_ihmrf.arrays import Array, BoolArray
+
+# Padding is solid: at least this share of it is followed by more. Clipped noise is not.
+_SOLID = 0.85
+
+
+def finite_voxels(channels: Sequence[Array]) -> BoolArray:
+    """The voxels that are finite in every channel."""
+    finite = np.ones_like(channels[0], np.bool_)
+    for channel in channels:
+        if channel.dtype.kind == "f":
+            finite &= np.isfinite(channel)
+    return finite
+
+
+def unpadded_voxels(channels: Sequence[Array]) -> BoolArray:
+    """The voxels that differ from the padding: the value, if any, that solidly fills the corners."""
+    corners = itertools.product(*({0, length - 1} for length in channels[0].shape))
+    values = Counter(tuple(channel[corner] for channel in channels) for corner in corners)
+    (padding, count), *others = values.most_common(2)
+    if count < 2 or any(count == rival for _, rival in others):
+        return np.ones_like(channels[0], np.bool_)
+    content = channels[0] != padding[0]
+    for channel, value in zip(channels[1:], padding[1:], strict=True):
+        content |= channel != value
+    if not content.any() or not _is_solid(content):
+        return np.ones_like(content)
+    return np.asarray(content)
+
+
+def _is_solid(content: BoolArray) -> bool:
+    """Whether the padding, seen on every few lines of the longest axis, comes in long stretches."""
+    lines = np.moveaxis(content, np.argmax(content.shape), 0)
+    every_few = tuple(slice(None, None, length // 32 + 1) for length in lines.shape[1:])
+    lines = ~lines[(slice(None), *every_few)]
+    # Measured from each end inwards, so that a thin frame counts as solid too.
+    edges = np.count_nonzero(lines[1:] != lines[:-1]) - 2 * lines[0].sum()
+    return bool(edges / 2 <= (1 - _SOLID) * np.count_nonzero(lines))

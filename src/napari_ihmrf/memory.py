@@ -1,0 +1,32 @@
+"""Refuses a job that is too large before it takes the memory."""
+
+import math
+from collections.abc import Sequence
+
+import psutil
+
+from napari_ihmrf.errors import InputError
+
+MOST_VOXELS = 2**31
+MOST_CHANNELS = 32
+
+
+def check_voxels(shape: Sequence[int], bytes_per_voxel: int, name: str) -> None:
+    """Refuse an image that is past the limit, or that cannot be held."""
+    n_voxels = math.prod(map(int, shape))
+    if n_voxels > MOST_VOXELS:
+        raise InputError(
+            f"{name} has {' × '.join(map(str, shape))} voxels, past the limit of {MOST_VOXELS:,}. "
+            "If its header is right, crop or downsample it."
+        )
+    check_memory(n_voxels * bytes_per_voxel, f"Reading {name}", "Crop or downsample it.")
+
+
+def check_memory(n_bytes: int, job: str, remedy: str) -> None:
+    """Refuse a job that needs more memory than is free."""
+    free = psutil.virtual_memory().available
+    if n_bytes > free:
+        raise InputError(
+            f"{job} needs about {n_bytes / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
+            + remedy
+        )

@@ -1,0 +1,81 @@
+"""The whole method: read, mask, fit, and describe the result."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from napari_ihmrf.inputs import Inputs, read_inputs
+from napari_ihmrf.model.engine import Engine
+from napari_ihmrf.progress import ProgressCallback
+from napari_ihmrf.result import Segmentation
+from napari_ihmrf.settings import Model, Process, Settings
+
+
+def segment_volume(
+    source: Any,
+    *,
+    mask: Any = "auto",
+    series: str | int | Sequence[str | int | None] | None = None,
+    spacing: float | Sequence[float] | None = None,
+    channel_axis: int | None = None,
+    model: Model = Settings.model,
+    n_segments: int | None = Settings.n_segments,
+    max_segments: int | None = Settings.max_segments,
+    connectivity: int | None = Settings.connectivity,
+    beta: float | Literal["auto"] = Settings.beta,
+    bias_field: bool | Literal["auto"] = Settings.bias_field,
+    sticks: Process = Settings.sticks,
+    max_sweeps: int = Settings.max_sweeps,
+    threads: int | None = Settings.threads,
+    seed: int = Settings.seed,
+    progress: ProgressCallback | None = None,
+) -> Segmentation:
+    """Segment a 2D or 3D image, and choose the number of segments.
+
+    Args:
+        source: A path (see `load_volume`), a NumPy array, a nibabel or SimpleITK image, a `Volume`,
+            or a list with one of these for each channel. The first sets the grid.
+        mask: "auto" leaves out the padding. `None` keeps every voxel. An array, image or path keeps
+            those where it is not 0. Voxels that are not finite are always left out.
+        series: Which volume to read where a path holds several, or a list with one for each channel.
+        spacing: The voxel size in mm. By default the file's, or 1.
+        channel_axis: The axis along which the source holds its channels, if it does.
+        model, n_segments, max_segments, connectivity, beta, bias_field, sticks, max_sweeps, threads,
+            seed: See `Settings`, or `ihmrf segment --help`.
+        progress: Called with a `Progress` as the fit goes on. Returning `False` cancels it.
+
+    Raises:
+        InputError: For anything that the user can put right.
+        Cancelled: If `progress` returned `False`.
+
+    Warns:
+        ConvergenceWarning: If the fit met `max_sweeps` or `max_segments` before it had settled.
+        ResampledWarning: If a mask or channel had to be interpolated.
+
+    References:
+        Chatzis and Tsechpenakis, "The infinite hidden Markov random field model".
+        Lu, Arbel and Forbes, "Bayesian nonparametric priors for hidden Markov random fields:
+        application to image segmentation", 2018, hal-01950666.
+    """
+    settings = Settings(
+        model=model,
+        n_segments=n_segments,
+        max_segments=max_segments,
+        connectivity=connectivity,
+        beta=beta,
+        bias_field=bias_field,
+        sticks=sticks,
+        max_sweeps=max_sweeps,
+        threads=threads,
+        seed=seed,
+    )
+    return segment_inputs(
+        read_inputs(source, mask, series, spacing, channel_axis), settings, progress
+    )
+
+
+def segment_inputs(
+    inputs: Inputs, settings: Settings, progress: ProgressCallback | None = None
+) -> Segmentation:
+    """Segment what has already been read."""
+    engine = Engine(inputs.channels, inputs.mask, inputs.grid.spacing, settings)
+    return Segmentation(inputs, settings, engine, progress)
