@@ -18,7 +18,7 @@ _SITES = 5000
 _FLATNESS = 4
 # What each coefficient must gain, in nats, and the prior SD of one of degree 1.
 _PRICE = 6.0
-_PRIOR_SD = 0.03
+_PRIOR_SD = 0.04
 # Patches are paired within the cells of these grids in turn, given as cells along each axis.
 _PAIR_GRIDS = (12, 5, 2.5)
 # A pair that differs faster than this, in log intensity across the box, spans two classes.
@@ -40,10 +40,12 @@ class BiasFit:
         self._min_degree = min_degree
         self._positions = lattice.positions(lattice.cells[sites]) / lattice.extent[:, None]
         self._blocks = self._grid_cells(6 if lattice.extent.min() > 1 else 10)
-        # Negative values show that the zero point has been moved, as z-scoring does.
+        # Negative values show that the zero point has been moved, as z-scoring does. If the
+        # background moved with it, it is still to be found there.
         self._lowest = np.quantile(patches.values, 0.001, axis=1).astype(float)
-        self._zero_moved = self._lowest < image.zero
-        zero = np.where(self._zero_moved, self._lowest - SPREAD / 2, image.zero)
+        zero = np.fmin(image.zero, np.where(self._lowest < image.zero, image.background, np.nan))
+        self._zero_unknown = self._lowest < zero - SPREAD / 20
+        zero = np.where(self._zero_unknown, self._lowest - SPREAD / 2, zero)
         self.field = BiasField.flat(lattice, zero)
         self._basis = self.field.basis(sites)
 
@@ -127,7 +129,7 @@ class BiasFit:
         coefficients, zero, design = self.field.coefficients[c], self.field.zero, design[1:]
         log_field = coefficients[1:].astype(np.float32) @ design
         shift = residual + log_field * (level - zero[c])
-        if self._zero_moved[c] and log_field.any():
+        if self._zero_unknown[c] and log_field.any():
             zero[c] = _zero_point(log_field, shift, level, weights, self._lowest[c])
         design = design * (level - zero[c]).astype(np.float32)
         degrees = self.field.exponents[1:].sum(axis=1)

@@ -96,10 +96,9 @@ class Ladder:
     def _judge(self, mixture: Mixture) -> Candidate:
         """Coarsen the free energy to the view's few independent sites, and charge for each class."""
         n_sites, (values, weights, _) = self.view.independent_sites, mixture.points
-        n_parameters = len(mixture) * (len(values) + 1) * (len(values) + 2) / 2
-        evidence = (
-            mixture.free_energy * n_sites / weights.sum() - n_parameters * np.log1p(n_sites) / 2
-        )
+        # As in BIC: a class has a mean, a spread, a weight and a weight of mixtures.
+        price = len(mixture) * (len(values) + 3) / 2 * np.log1p(n_sites)
+        evidence = mixture.free_energy * n_sites / weights.sum() - price
         return Candidate(mixture, _join_indistinct(mixture, self.view), float(evidence))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import FloatArray
-from napari_ihmrf.model.compiled import add_sandwich, digamma, invert, kernel
+from napari_ihmrf.model.compiled import add_sandwich, digamma, inline, invert, kernel
 from napari_ihmrf.model.posterior import Gaussians, Statistics
 from napari_ihmrf.model.states import LEVELS, States
 
@@ -53,9 +53,23 @@ def _log_determinant_gap(dof: float, n_channels: int) -> float:
     return gap
 
 
+@inline
+def _mismatch_spread(classes: NormalWishart, states: States, m: int, a: int, b: int) -> float:
+    """Entry (a, b) of the covariance that a unit mismatch adds to state m. It is 0 for one channel."""
+    j, k, share = states.major[m], states.minor[m], states.share[m]
+    steps = (classes.mean[k, a] - classes.mean[j, a]) * (classes.mean[k, b] - classes.mean[j, b])
+    return float(share * (1 - share) * steps * ((a == b) - 1 / classes.mean.shape[1]))
+
+
 @kernel
-def expected_gaussians(classes: NormalWishart, states: States, noise: Noise) -> Gaussians:
-    """E log p(y | state) (eqs. 44-46)."""
+def expected_gaussians(
+    classes: NormalWishart, states: States, noise: Noise, mismatch: float
+) -> Gaussians:
+    """E log p(y | state) (eqs. 44-46).
+
+    Channels differ in sharpness and alignment, so each sees a different fraction f in a mixed
+    voxel, with a variance of about `mismatch` · f (1 - f).
+    """
     n_states, n_channels = len(states.major), classes.mean.shape[1]
     mean = np.empty((n_states, n_channels))
     whitener = np.empty((n_states, n_channels, n_channels))
@@ -71,11 +85,12 @@ def expected_gaussians(classes: NormalWishart, states: States, noise: Noise) -> 
             step = classes.mean[k, a] - classes.mean[j, a]
             mean[m, a] = classes.mean[j, a] + share * step
             for b in range(n_channels):
-                # The last term is the spread of the fractions that round to this level.
+                # The third term is the spread of the fractions that round to this level.
                 covariance[a, b] = (
                     (1 - share) * classes.covariance[j, a, b]
                     + share * classes.covariance[k, a, b]
                     + step * (classes.mean[k, b] - classes.mean[j, b]) / (12 * LEVELS**2)
+                    + mismatch * _mismatch_spread(classes, states, m, a, b)
                 )
         cost = invert(covariance, whitener[m], precision[m]) + n_channels * math.log(2 * math.pi)
         cost += n_channels * (1 - share) / classes.mean_weight[j] - gap[j]
@@ -142,6 +157,29 @@ def update_classes(
         for a in range(n_channels):
             for b in range(n_channels):
                 covariance[a, b] = (square[a, b] + square[b, a]) / (2 * classes.dof[k])
+
+
+@kernel
+def update_mismatch(
+    mismatch: float,
+    classes: NormalWishart,
+    states: States,
+    gaussians: Gaussians,
+    statistics: Statistics,
+) -> float:
+    """Scale the mismatch by the ratio of the scatter seen along it to the scatter expected."""
+    n_channels = classes.mean.shape[1]
+    scatter = np.empty((n_channels, n_channels))
+    seen = expected = 1e-9
+    for m in range(len(classes.mean), len(states.major) if n_channels > 1 else 0):
+        scatter.fill(0.0)
+        add_sandwich(scatter, 1.0, gaussians.precision[m], statistics.second[m])
+        for a in range(n_channels):
+            for b in range(n_channels):
+                spread = _mismatch_spread(classes, states, m, a, b)
+                seen += spread * scatter[a, b]
+                expected += spread * statistics.inliers[m] * gaussians.precision[m, a, b]
+    return min(max(mismatch * seen / expected, 1e-4), 1.0)
 
 
 @kernel

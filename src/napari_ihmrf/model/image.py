@@ -36,10 +36,14 @@ class Image:
             np.clip(standard, -_LIMIT, _LIMIT, out=standard)
             np.copyto(lattice.interior(self.cells[c]), standard, where=inside)
 
+        mask_has_corner = inside.flat[0] and not any(axis.start for axis in lattice.box)
+        outside = [channel.flat[0] if not mask_has_corner else np.nan for channel in channels]
+        self.background = (np.array(outside, float) - self.centre) / self.scale
+        """The value in the image's first corner, or NaN if that lies in the mask."""
         self.channels = _informative(self.cells)
         """Which of the input's channels these are."""
         if len(self.channels) < len(channels):
-            self.cells = self.cells[self.channels]
+            self.cells, self.background = self.cells[self.channels], self.background[self.channels]
             self.centre, self.scale = self.centre[self.channels], self.scale[self.channels]
 
     def __len__(self) -> int:

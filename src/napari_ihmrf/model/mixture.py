@@ -51,11 +51,18 @@ class Mixture:
     """The expected number of sites of each kind."""
     log_densities: SiteArray
     """Of each point."""
+    mismatch: float
+    """Between the channels: see `expected_gaussians`."""
     free_energy: float = -math.inf
 
     @classmethod
     def start(
-        cls, points: Points, mean: FloatArray, covariance: FloatArray, sizes: FloatArray
+        cls,
+        points: Points,
+        mean: FloatArray,
+        covariance: FloatArray,
+        sizes: FloatArray,
+        mismatch: float = 0.05,
     ) -> Self:
         """An unfitted mixture whose classes have the given relative sizes."""
         # Stick-breaking expects the large classes first.
@@ -73,7 +80,11 @@ class Mixture:
             np.empty((1, n_channels, n_channels)),
         )
         states = make_states(len(mean), pairs)
-        return cls(points, classes, prior, pairs, states, counts, np.empty(0, np.float32))
+        return cls(points, classes, prior, pairs, states, counts, np.empty(0, np.float32), mismatch)
+
+    def restarted(self, mean: FloatArray, covariance: FloatArray, sizes: FloatArray) -> Self:
+        """An unfitted mixture of other classes, on the same points."""
+        return self.start(self.points, mean, covariance, sizes, self.mismatch)
 
     def __len__(self) -> int:
         return len(self.classes.mean)
@@ -87,14 +98,18 @@ class Mixture:
     def fit(self, max_iterations: int, tolerance: float) -> Self:
         """Iterate until the free energy rises by less than `tolerance` nats."""
         self.log_densities = np.empty_like(self.points.weights)
-        arguments = self.points, self.classes, self.prior, self.states, self.counts
-        self.free_energy = _iterate(*arguments, self.log_densities, max_iterations, tolerance)
+        arguments = self.points, self.classes, self.prior, self.states, self.counts, self.mismatch
+        self.free_energy, self.mismatch = _iterate(
+            *arguments, self.log_densities, max_iterations, tolerance
+        )
         return self
 
     def pure_responsibilities(self, values: SiteArray) -> SiteArray:
         """For each class and value, the probability of being pure in that class."""
         n_classes, states = len(self), self.states
-        gaussians = emissions.expected_gaussians(self.classes, states, self.points.noise)
+        gaussians = emissions.expected_gaussians(
+            self.classes, states, self.points.noise, self.mismatch
+        )
         log_weights = state_log_weights(states, np.log(self.counts + 1e-9))
         # All mixtures report to one further row.
         row = np.minimum(states.kind, n_classes)
@@ -123,10 +138,11 @@ def _iterate(
     prior: NormalWishart,
     states: States,
     counts: FloatArray,
+    mismatch: float,
     log_densities: SiteArray,
     max_iterations: int,
     tolerance: float,
-) -> float:
+) -> tuple[float, float]:
     # Compiled whole, because a search runs thousands of iterations of a few microseconds each.
     n_states, n_channels = len(states.kind), classes.mean.shape[1]
     nothing = np.empty((0, 0), np.float32)
@@ -140,7 +156,7 @@ def _iterate(
         for m in range(n_states):
             log_levels = math.log(LEVELS) if states.share[m] else 0.0
             label_prior.log_weights[m] = sticks.log_weights[states.kind[m]] - log_levels
-        gaussians = emissions.expected_gaussians(classes, states, points.noise)
+        gaussians = emissions.expected_gaussians(classes, states, points.noise, mismatch)
         statistics = posterior.no_statistics(n_states, n_channels)
         posterior.update(
             points.values,
@@ -157,9 +173,10 @@ def _iterate(
         free_energy -= emissions.divergence(classes, prior)
         if abs(free_energy - previous) < tolerance or iteration == max_iterations - 1:
             break
+        mismatch = emissions.update_mismatch(mismatch, classes, states, gaussians, statistics)
         emissions.update_classes(classes, prior, states, gaussians, statistics, points.noise)
         for kind in range(len(counts)):
             counts[kind] = 0.0
         for m in range(n_states):
             counts[states.kind[m]] += statistics.sites[m]
-    return free_energy
+    return free_energy, mismatch

@@ -25,7 +25,7 @@ def best_of(proposals: list[Mixture]) -> Mixture:
     )
     # The means have moved, so other pairs may now be adjacent.
     if adjacent_pairs(best.classes.mean) != best.pairs:
-        again = Mixture.start(best.points, best.classes.mean, best.classes.covariance, best.sizes)
+        again = best.restarted(best.classes.mean, best.classes.covariance, best.sizes)
         return max(best, again.fit(_ITERATIONS, _TOLERANCE), key=_free_energy)
     return best
 
@@ -49,7 +49,7 @@ def deaths(mixture: Mixture) -> list[Mixture]:
     """Remove each class in turn."""
     parts = mixture.classes.mean, mixture.classes.covariance, mixture.sizes
     return [
-        Mixture.start(mixture.points, *(np.delete(part, k, axis=0) for part in parts))
+        mixture.restarted(*(np.delete(part, k, axis=0) for part in parts))
         for k in range(len(mixture))
     ]
 
@@ -63,7 +63,7 @@ def _split(mixture: Mixture, k: int) -> Mixture:
     mean[[k, -1]] += [shift, -shift]
     covariance[[k, -1]] -= np.outer(shift, shift)
     sizes[[k, -1]] /= 2
-    return Mixture.start(mixture.points, mean, covariance, sizes)
+    return mixture.restarted(mean, covariance, sizes)
 
 
 def _seeded(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
@@ -83,8 +83,7 @@ def _seeded(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
     for share in (0.004, 0.04):
         seed = seeds[np.argmax(np.log1p(share * (ratio - 1)) @ weights)]
         proposals.append(
-            Mixture.start(
-                mixture.points,
+            mixture.restarted(
                 np.vstack([mean, values[:, seed]]),
                 np.concatenate([covariance, [shape]]),
                 np.append(sizes, 2 * share * sizes.sum()),

@@ -128,7 +128,7 @@ class Inference:
         log_normaliser = potts.conditional_prior(potts_weights, self.beta, neighbours)[1].mean(
             dtype=float
         )
-        self._gaussians = emissions.expected_gaussians(self.classes, self._states, self._noise)
+        self._gaussians = emissions.expected_gaussians(self.classes, self._states, self._noise, 0.0)
         self._statistics = self._sweep(LabelPrior(self._states, broken.log_weights, self.beta), run)
         total = self._statistics.log_normaliser[0] + self.concentration.free_energy
         total -= emissions.divergence(self.classes, self.prior)

@@ -84,7 +84,7 @@ class TissueModel:
             weights = np.append(mixture.counts / mixture.counts.sum(), np.zeros(len(pairs))) + 1e-3
             rows = states._replace(major=row_of[states.major], minor=row_of[states.minor])
             prior = LabelPrior(rows, state_log_weights(states, np.log(weights)), beta)
-            return expected_gaussians(classes, states, self._noise), prior
+            return expected_gaussians(classes, states, self._noise, mixture.mismatch), prior
 
         field.sweep(*model([], 0.0), run)
         touching = _touching(lattice.neighbour_sums(field.cells, probe), row_of)

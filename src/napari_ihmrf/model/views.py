@@ -21,18 +21,18 @@ _VOXEL_SITES = 65536
 _PATCH_SITES = 16384
 # Coarsening: however large the image, a view counts as no more independent sites than this.
 _INDEPENDENT_VOXELS = 3000
-_INDEPENDENT_PATCHES = 500
+_INDEPENDENT_PATCHES = 600
 # Overlapping patches: about this many sites make one independent mean.
 _SITES_PER_PATCH = 6
 _OUTLIER_SHARE = 1e-3
-# Several channels cannot be binned, so they are resampled to this many points.
-_POINTS = 4096
+# Several channels cannot be binned, so they are resampled to this many points an independent site.
+_POINTS_PER_SITE = 2.75
+_FEWEST_POINTS = 2048
 # Mixtures are fitted as if to this many times the independent sites: with fewer, variational Bayes
 # prunes rare mixtures, and with more, the prior no longer steadies a class of a few sites.
 _FIT_MULTIPLE = 10
 # A site's weight halves at this many times the typical roughness.
-_ROUGH_VOXEL = 4.0
-_ROUGH_PATCH = 2.0
+_ROUGH = 2.0
 
 
 class Sample(NamedTuple):
@@ -86,7 +86,7 @@ def sample_voxels(image: Image, rng: np.random.Generator) -> Sample:
     # Zero on a ridge and beside a sharp edge: only a blend is partway from one side to the other.
     ramp = np.maximum(-(ahead * behind).sum(axis=1), 0).sum(axis=0)
     gradient = np.square((ahead - behind) / 2).sum(axis=(0, 1))
-    weights = _discount(ramp, _ROUGH_VOXEL * np.median(gradient[::8]))
+    weights = _discount(ramp, _ROUGH * np.median(gradient[::8]))
     residual = steps.mean(axis=0)
     noise = np.median(np.abs(residual[:, ::8]), axis=1)
     step = np.clip(noise / 2, SPREAD / 2000, SPREAD / 200).astype(float)
@@ -107,7 +107,7 @@ def sample_patches(image: Image, voxels: Sample, rng: np.random.Generator) -> Sa
         difference = _patch_means(image.cells, lattice.inside, beside, patch)[0] - means
         roughness += np.square(difference).sum(axis=0)
     # The mean of a patch that is mostly outside the mask is noisier than the rest of its class.
-    weights = _discount(roughness, _ROUGH_PATCH * np.quantile(roughness, 0.25)) * coverage**4
+    weights = _discount(roughness, _ROUGH * np.quantile(roughness, 0.25)) * coverage**4
     independent = min(_INDEPENDENT_PATCHES, len(lattice) * float(weights.mean()) / _SITES_PER_PATCH)
     noise = np.sqrt(np.average(np.square(image.cells[:, cells] - means), axis=1, weights=weights))
     rounding = voxels.rounding / len(patch)
@@ -129,7 +129,9 @@ def condense(sample: Sample) -> View:
             for row in (values, sample.surroundings)
         )
     else:
-        kept, mass = resample(weights, _POINTS)
+        kept, mass = resample(
+            weights, max(_FEWEST_POINTS, int(_POINTS_PER_SITE * sample.independent_sites))
+        )
         points, surroundings = values[:, kept], sample.surroundings[:, kept]
 
     low, high = np.quantile(values[:, ::4], [0.001, 0.999], axis=1)
