@@ -51,7 +51,9 @@ class Settings:
         choices=(None, 4, 8, 6, 18, 26),
     )
     beta: float | Literal["auto"] = _setting(
-        "auto", "How strongly neighbours favour the same segment, from 0 up. 'auto' estimates it."
+        "auto",
+        "How strongly neighbours favour the same segment, from 0 up. 'auto' estimates it, "
+        "except for 'ihmrf', where it is 1.",
     )
     bias_field: bool | Literal["auto"] = _setting(
         "auto",

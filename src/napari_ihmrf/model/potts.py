@@ -3,47 +3,25 @@
 import numpy as np
 
 from napari_ihmrf.arrays import Array, FloatArray, SiteArray
-from napari_ihmrf.model.lattice import Lattice, single_cells
 from napari_ihmrf.model.posterior import Gaussians, LabelPrior, infer, no_beliefs
 from napari_ihmrf.model.states import fraction_matrix
-from napari_ihmrf.model.views import spread_sites
-
-_EDGES = 8192
-# The most, in nats, that a full neighbourhood may count for.
-_MAX_PULL = 40.0
 
 
-class Edges:
-    """A sample of neighbouring pairs of cells, each drawn in proportion to its weight."""
+def mean_field_beta(
+    beliefs: SiteArray, neighbours: SiteArray, weights: FloatArray, beta: float, highest: float
+) -> float:
+    """The β at which sites agree with their neighbours as often under the prior as they are seen to.
 
-    def __init__(self, lattice: Lattice, rng: np.random.Generator) -> None:
-        self._lattice = lattice
-        one = lattice.cells[spread_sites(len(lattice), _EDGES, rng)]
-        other = one + rng.choice(
-            lattice.offsets, len(one), p=lattice.weights / lattice.weights.sum()
-        )
-        self._ends = np.array([one, other])[:, lattice.inside[other]]
+    This is the M-β step of Lu et al. under the mean-field-like approximation: the root of
+    Σ_ik h_ik (q_ik - r_ik). With no root from 0 to `highest`, `beta` stays.
+    """
+    from scipy.optimize import brentq  # slow to import, and not needed by the default model
 
-    def mean_field_beta(self, field: SiteArray, weights: FloatArray, beta: float) -> float:
-        """The β at which neighbours agree as often under the prior as they do in `field`.
+    def excess(beta: float) -> float:
+        expected = conditional_prior(weights, beta, neighbours)[0]
+        return float(np.sum(neighbours * (beliefs - expected), dtype=float))
 
-        This is the M-β step of Lu et al. With no root in range, `beta` stays.
-        """
-        from scipy.optimize import brentq  # slow to import, and not needed by the default model
-
-        observed = field[:, self._ends].prod(axis=1).sum(dtype=float)
-        neighbours = self._lattice.neighbour_sums(field, single_cells(self._ends.ravel()))
-
-        def excess(beta: float) -> float:
-            prior = conditional_prior(weights, beta, neighbours)[0]
-            return float(observed - prior.reshape(len(field), 2, -1).prod(axis=1).sum(dtype=float))
-
-        highest = _MAX_PULL / self._lattice.weights.sum()
-        return (
-            brentq(excess, 0, highest, xtol=1e-4 * highest)
-            if excess(0) > 0 > excess(highest)
-            else beta
-        )
+    return brentq(excess, 0, highest, xtol=1e-5) if excess(0) > 0 > excess(highest) else beta
 
 
 def conditional_prior(

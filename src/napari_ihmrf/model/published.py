@@ -1,7 +1,7 @@
 """The two published models: pure Gaussian classes, with every update made over all sites.
 
 "ihmrf" is Chatzis and Tsechpenakis, whose neighbours see hard labels. "dp-potts" is Lu, Arbel and
-Forbes, whose neighbours see posteriors, and who estimate the classes' prior.
+Forbes, whose neighbours see posteriors, and who estimate β and the classes' prior.
 """
 
 import numpy as np
@@ -23,8 +23,10 @@ from napari_ihmrf.settings import Settings
 
 # Converged: the free energy has moved by less than this many nats a site.
 _TOLERANCE = 1e-5
-# Sites at which the Potts normaliser is evaluated.
-_NORMALISER_SITES = 16384
+# Sites at which β and the Potts normaliser are evaluated.
+_PROBE_SITES = 16384
+# The most, in nats, that an estimated β lets a full neighbourhood count for.
+_MAX_PULL = 40.0
 # A whitener so steep that each site goes wholly to its nearest mean.
 _SHARP = 1e3
 
@@ -84,10 +86,7 @@ class Inference:
         n_classes, n_channels = means.shape
         self._settings, self._noise, self._hard = settings, noise, settings.model == "ihmrf"
         self._states = make_states(n_classes)
-        self._edges = potts.Edges(lattice, rng)
-        self._probe = single_cells(
-            lattice.cells[spread_sites(len(lattice), _NORMALISER_SITES, rng)]
-        )
+        self._probe = single_cells(lattice.cells[spread_sites(len(lattice), _PROBE_SITES, rng)])
         self.beta = 1.0 if settings.beta == "auto" else settings.beta
         self.concentration = sticks.Concentration(1.0, 0.0, 0.0)
         self.prior = default_prior(n_channels)
@@ -117,14 +116,19 @@ class Inference:
             self.concentration = sticks.pitman_yor_concentration(broken)
         else:
             self.concentration = sticks.dirichlet_concentration(broken)
-        if self._settings.beta == "auto":
-            self.beta = self._edges.mean_field_beta(
-                self.field.cells, broken.mean_weights, self.beta
+        lattice = self.field.lattice
+        neighbours = lattice.neighbour_sums(self.field.cells, self._probe)
+        if self._settings.beta == "auto" and not self._hard:
+            beliefs, highest = (
+                self.field.cells[:, self._probe.starts],
+                _MAX_PULL / lattice.weights.sum(),
+            )
+            self.beta = potts.mean_field_beta(
+                beliefs, neighbours, broken.mean_weights, self.beta, highest
             )
 
         # Eq. 6 normalises the Potts term alone; Lu et al. normalise it together with the sticks.
         potts_weights = np.ones(len(self.counts)) if self._hard else broken.mean_weights
-        neighbours = self.field.lattice.neighbour_sums(self.field.cells, self._probe)
         log_normaliser = potts.conditional_prior(potts_weights, self.beta, neighbours)[1].mean(
             dtype=float
         )
@@ -132,7 +136,7 @@ class Inference:
         self._statistics = self._sweep(LabelPrior(self._states, broken.log_weights, self.beta), run)
         total = self._statistics.log_normaliser[0] + self.concentration.free_energy
         total -= emissions.divergence(self.classes, self.prior)
-        return float(total / len(self.field.lattice) - log_normaliser)
+        return float(total / len(lattice) - log_normaliser)
 
     def _sweep(self, prior: LabelPrior, run: Run) -> Statistics:
         return self.field.sweep(self._gaussians, prior, run, hard=self._hard, tally=True)

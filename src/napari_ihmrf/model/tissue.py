@@ -28,16 +28,16 @@ FALLOFF = 2.0
 """Near neighbours predict a mixture better than diagonal ones: see `neighbour_weights`."""
 
 # The classes' shared prior weighs as this share of the sites, once their count is settled.
-TIE = 0.02
+_TIE = 0.02
 # The most, in nats, that a full neighbourhood may count for. Mean field hears each site's own
 # evidence echoed by its neighbours, and the β that this inflates would erase thin structures.
-MAX_PULL = 6.0
+_MAX_PULL = 6.0
 # Values are labelled as if no further than this many SD outside the extreme classes.
-REACH = 2.5
+_REACH = 2.5
 # Two segments touch if they share this much of the smaller one's neighbourhoods.
-CONTACT = 0.01
+_CONTACT = 0.01
 # Converged: the free energy has moved by less than this many nats a site.
-TOLERANCE = 1e-3
+_TOLERANCE = 1e-3
 
 
 class TissueModel:
@@ -88,7 +88,7 @@ class TissueModel:
 
         field.sweep(*model([], 0.0), run)
         touching = _touching(lattice.neighbour_sums(field.cells, probe), row_of)
-        highest = MAX_PULL / lattice.weights.sum()
+        highest = _MAX_PULL / lattice.weights.sum()
         beta_range = (0.0, highest) if settings.beta == "auto" else (settings.beta,) * 2
         gaussians, prior = model(
             [pair for pair in touching if pair not in mixture.pairs], beta_range[1]
@@ -103,7 +103,7 @@ class TissueModel:
                 probe_values, neighbours, gaussians, prior, beta_range
             )
             field.sweep(gaussians, prior, run)
-            converged = bool(trace) and abs(free_energy - trace[-1]) < TOLERANCE
+            converged = bool(trace) and abs(free_energy - trace[-1]) < _TOLERANCE
             trace.append(free_energy)
         field.freeze()
         return Fit(
@@ -143,7 +143,7 @@ def _tie_covariances(mixture: Mixture) -> Mixture:
     the mean of a class with few pure sites would otherwise wander.
     """
     tied = copy.deepcopy(mixture)
-    tied.prior.dof[0] += TIE * tied.counts.sum()
+    tied.prior.dof[0] += _TIE * tied.counts.sum()
     return tied.fit(2000 if len(tied.points.values) == 1 else 100, 0.002)
 
 
@@ -155,7 +155,7 @@ def _rank_segments(mixture: Mixture, segment_of: IntArray) -> IntArray:
 
 def _within_reach(values: SiteArray, classes: NormalWishart) -> SiteArray:
     """Clip values, or those beyond the darkest or brightest class would go to the broadest."""
-    reach = REACH * np.sqrt(np.diagonal(classes.covariance, axis1=1, axis2=2))
+    reach = _REACH * np.sqrt(np.diagonal(classes.covariance, axis1=1, axis2=2))
     low, high = (classes.mean - reach).min(axis=0), (classes.mean + reach).max(axis=0)
     return np.clip(values, low[:, None].astype(np.float32), high[:, None].astype(np.float32))
 
@@ -164,6 +164,6 @@ def _touching(neighbours: SiteArray, row_of: IntArray) -> list[Pair]:
     """The pairs of classes whose segments often share a neighbourhood."""
     contact = neighbours @ neighbours.T
     share = contact / (contact.sum(axis=0) + 1e-9)
-    touch = np.maximum(share, share.T) > CONTACT
+    touch = np.maximum(share, share.T) > _CONTACT
     pairs = itertools.combinations(range(len(row_of)), 2)
     return [(a, b) for a, b in pairs if row_of[a] != row_of[b] and touch[row_of[a], row_of[b]]]

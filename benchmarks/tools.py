@@ -1,0 +1,75 @@
+"""Runs one tool on one scan, in a process of its own: `python tools.py TOOL IN.npz OUT.npz`.
+
+It imports nothing of ours at the top, because the peers' environment does not have it.
+"""
+
+import resource
+import sys
+import time
+from functools import partial
+
+import numpy as np
+
+
+def ours(image, mask, spacing):
+    """With every default: it is told neither the mask nor the count."""
+    from napari_ihmrf import segment_volume
+
+    return segment_volume(image, spacing=spacing).labels
+
+
+def nipy(image, mask, spacing):
+    """`BrainT1Segmentation` with its defaults."""
+    from nipy.algorithms.segmentation import BrainT1Segmentation
+
+    return BrainT1Segmentation(image.astype(float), mask=mask).label
+
+
+def dipy(image, mask, spacing):
+    """`TissueClassifierHMRF`, with β 0.1 and 10 iterations."""
+    from dipy.segment.tissue import TissueClassifierHMRF
+
+    return TissueClassifierHMRF(verbose=False).classify(image.astype(float), 3, 0.1, max_iter=10)[1]
+
+
+def atropos(image, mask, spacing, *, n4=False):
+    """Atropos from k-means with three classes, after N4 if asked."""
+    import ants
+
+    image, mask = (
+        ants.from_numpy(each.astype(np.float32), spacing=spacing) for each in (image, mask)
+    )
+    if n4:
+        image = ants.n4_bias_field_correction(image, mask)
+    return ants.atropos(image, mask, i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]")[
+        "segmentation"
+    ].numpy()
+
+
+TOOLS = {
+    "napari-ihmrf": ours,
+    "nipy": nipy,
+    "DIPY": dipy,
+    "Atropos": atropos,
+    "N4 + Atropos": partial(atropos, n4=True),
+}
+
+
+def peak_memory_mb() -> float:
+    """Of this process. On Linux `ru_maxrss` would include the parent's."""
+    if sys.platform == "linux":
+        with open("/proc/self/status") as status:  # noqa: PTH123
+            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1e3
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+if __name__ == "__main__":
+    tool, scan = TOOLS[sys.argv[1]], np.load(sys.argv[2])
+    image, mask, spacing = scan["image"], scan["mask"], tuple(scan["spacing"].tolist())
+    # A coarse copy warms every tool alike, so that imports and compiled code are not timed.
+    tool(image[::4, ::4, ::4].copy(), mask[::4, ::4, ::4].copy(), spacing)
+    start = time.perf_counter()
+    labels = tool(image, mask, spacing)
+    np.savez(
+        sys.argv[3], labels=labels, seconds=time.perf_counter() - start, peak_mb=peak_memory_mb()
+    )
