@@ -99,6 +99,13 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         help="The voxel size, in place of the file's.",
     )
     add("--channel-axis", type=int, metavar="AXIS", help="-1 treats a file's volumes as channels.")
+    add(
+        "--only-slice",
+        nargs=2,
+        type=int,
+        metavar=("AXIS", "INDEX"),
+        help="Segment one slice, in 2D. Both count from 0.",
+    )
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", required=True, type=Path, metavar="FOLDER", help="Is made if need be.")
     add(
@@ -148,7 +155,9 @@ def _segment(options: argparse.Namespace) -> None:
     mask = None if options.mask.lower() == "none" else options.mask
     series = options.series[0] if len(options.series or ()) == 1 else options.series
     folder = options.output.expanduser()
-    inputs = read_inputs(options.inputs, mask, series, options.spacing, options.channel_axis)
+    inputs = read_inputs(
+        options.inputs, mask, series, options.spacing, options.channel_axis, options.only_slice
+    )
     check_folder(inputs, folder, options.extras, overwrite=options.overwrite)
     with _progress_bar(quiet=options.quiet) as progress:
         result = segment_inputs(inputs, settings, progress)

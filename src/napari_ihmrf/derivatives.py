@@ -24,6 +24,13 @@ if TYPE_CHECKING:
     from napari_ihmrf.result import Segmentation
 
 FORMAT_VERSION = 1
+_ENDINGS = {
+    "uncertainty": "_uncertainty.nii.gz",
+    "bias-field": "_biasfield.nii.gz",
+    "corrected": "_corrected.nii.gz",
+    "qc": "_qc.png",
+    "dicom-seg": "_dseg.dcm",
+}
 # BIDS's standard label for each tissue.
 _BIDS_LABELS = {"GM": 1, "WM": 2, "CSF": 3}
 
@@ -34,6 +41,7 @@ def check_folder(
     """Refuse, before the fit, a folder in which saving would fail."""
     _check_extras(inputs, extras)
     names = [f"{inputs.stem}_dseg.{extension}" for extension in ("nii.gz", "tsv", "json")]
+    names += [name for extra in extras if (name := _single_file(inputs.stem, extra))]
     check_destination(folder, names, inputs.paths, overwrite=overwrite)
 
 
@@ -63,7 +71,19 @@ def save(
             files[f"{with_label(stem, label)}_{suffix}.nii.gz"] = partial(image, extra, index)
     for extra in "uncertainty", "bias-field", "corrected":
         if extra in extras:
-            files[f"{stem}_{alphanumeric(extra)}.nii.gz"] = partial(image, extra.replace("-", "_"))
+            files[_single_file(stem, extra)] = partial(image, extra.replace("-", "_"))
+    if "qc" in extras:
+        from napari_ihmrf.io.overlay import encode_overlay
+
+        files[_single_file(stem, "qc")] = partial(
+            encode_overlay, inputs.channels[0], result.labels, inputs.grid, result.table
+        )
+    if "dicom-seg" in extras:
+        from napari_ihmrf.io.dicom_seg import encode_segmentation
+
+        files[_single_file(stem, "dicom-seg")] = partial(
+            encode_segmentation, result.labels, inputs.grid, result.table, edited=result.is_edited
+        )
     return write_files(folder, files, inputs.paths, overwrite=overwrite)
 
 
@@ -92,6 +112,11 @@ def encode_table(table: list[Segment]) -> bytes:
     return text.getvalue().encode()
 
 
+def _single_file(stem: str, extra: str) -> str:
+    """The name of an extra that is one file, and otherwise nothing."""
+    return stem + _ENDINGS[extra] if extra in _ENDINGS else ""
+
+
 def _as_text(name: str) -> str:
     """On one line, and safe from a spreadsheet, which would run a leading =, +, - or @ as a formula."""
     name = " ".join(name.split())
@@ -110,6 +135,10 @@ def _check_extras(inputs: Inputs, extras: Collection[Extra]) -> None:
         raise InputError(
             f"extras cannot hold {sorted(unknown)}. Give a list from: {', '.join(EXTRAS)}."
         )
+    if "dicom-seg" in extras and not inputs.grid.dicom_frames:
+        raise InputError(
+            "'dicom-seg' needs a DICOM series, with its own spacing, as the first input."
+        )
 
 
 def _encode_record(result: "Segmentation") -> bytes:
@@ -118,6 +147,7 @@ def _encode_record(result: "Segmentation") -> bytes:
         "GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}],
         "Settings": result.inputs.keywords | asdict(result.settings),
         "NumberOfSegments": result.n_segments,
+        "Edited": result.is_edited,
         "Evidence": result.evidence,
         "Converged": result.converged,
         "FreeEnergy": result.trace,

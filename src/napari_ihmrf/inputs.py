@@ -13,7 +13,7 @@ from napari_ihmrf.io.grids import channels_on_grid, mask_on_grid
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.names import output_stem
 from napari_ihmrf.io.volume import Volume
-from napari_ihmrf.masking import finite_voxels, unpadded_voxels
+from napari_ihmrf.masking import finite_voxels, one_slice, unpadded_voxels
 from napari_ihmrf.memory import MOST_CHANNELS
 
 IN_MEMORY = "<in memory>"
@@ -52,10 +52,13 @@ def read_inputs(
     series: str | int | Sequence[str | int | None] | None = None,
     spacing: float | Sequence[float] | None = None,
     channel_axis: int | None = None,
+    only_slice: Sequence[int] | None = None,
 ) -> Inputs:
     """See `segment_volume` for the arguments."""
     sources = list(source) if isinstance(source, list | tuple) else [source]
-    choices = list(series) if isinstance(series, list | tuple) else [series] * len(sources)
+    choices: list[Any] = (
+        list(series) if isinstance(series, list | tuple) else [series] * len(sources)
+    )
     if len(sources) == 1:
         sources *= len(choices)
     if not sources or len(choices) != len(sources):
@@ -74,7 +77,7 @@ def read_inputs(
             f"There are {len(channels)} channels, and the limit is {MOST_CHANNELS}. Check channel_axis."
         )
 
-    inside, mask_record = _mask(mask, channels, grid, spacing)
+    inside, mask_record = _mask(mask, channels, grid, spacing, only_slice)
     picked = [volume.series or choice for volume, choice in zip(volumes, choices, strict=True)]
     keywords = {
         "source": [volume.path or IN_MEMORY for volume in volumes],
@@ -82,12 +85,13 @@ def read_inputs(
         "series": picked if any(picked) else None,
         "spacing": None if spacing is None else list(grid.spacing),
         "channel_axis": None if channel_axis is None else int(channel_axis),
+        "only_slice": None if only_slice is None else [int(each) for each in only_slice],
     }
     return Inputs(volumes, channels, inside, keywords)
 
 
 def _mask(
-    mask: Any, channels: list[Array], grid: Volume, spacing: Any
+    mask: Any, channels: list[Array], grid: Volume, spacing: Any, only_slice: Sequence[int] | None
 ) -> tuple[BoolArray, str | None]:
     """The voxels to segment, and how to ask for them again."""
     inside, record = finite_voxels(channels), mask
@@ -101,6 +105,8 @@ def _mask(
         volume = as_volume(mask, spacing=spacing)
         inside &= mask_on_grid(volume, grid)
         record = volume.path or IN_MEMORY
+    if only_slice is not None:
+        inside &= one_slice(grid.shape, only_slice)
     if (n_voxels := np.count_nonzero(inside)) < 2:
         raise InputError(
             f"{'Only one voxel is' if n_voxels else 'No voxel is'} finite and inside the mask, so "

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_ihmrf.arrays import Array, BoolArray
+from napari_ihmrf.errors import InputError
 
 # Padding is solid: at least this share of it is followed by more. Clipped noise is not.
 _SOLID = 0.85
@@ -21,6 +22,20 @@ def finite_voxels(channels: Sequence[Array]) -> BoolArray:
     return finite
 
 
+def one_slice(shape: tuple[int, ...], place: Sequence[int]) -> BoolArray:
+    """The voxels at one (axis, index), in a form that broadcasts to the shape."""
+    if (
+        len(shape) != 3
+        or np.shape(place) != (2,)
+        or place[0] not in range(3)
+        or place[1] not in range(shape[place[0]])
+    ):
+        raise InputError(
+            f"only_slice must be an axis and an index of a 3D image, from 0. {place} is not, for shape {shape}."
+        )
+    return np.asarray(np.indices(shape, sparse=True)[place[0]] == place[1])
+
+
 def unpadded_voxels(channels: Sequence[Array]) -> BoolArray:
     """The voxels that differ from the padding: the value, if any, that solidly fills the corners."""
     corners = itertools.product(*({0, length - 1} for length in channels[0].shape))
@@ -32,7 +47,7 @@ def unpadded_voxels(channels: Sequence[Array]) -> BoolArray:
     for channel, value in zip(channels[1:], padding[1:], strict=True):
         content |= channel != value
     if not content.any() or not _is_solid(content):
-        return np.ones_like(content)
+        return np.ones_like(channels[0], np.bool_)
     return np.asarray(content)
 
 

@@ -113,7 +113,7 @@ def _means(
 def _shells(coordinates: FloatArray, sizes: FloatArray, _: np.random.Generator) -> Array:
     # The core is wider than a shell, so that it is not far smaller.
     radii = 0.95 * (0.25 + 0.75 * np.cumsum((sizes[::-1] + sizes.mean()) / 2))
-    return len(sizes) - np.searchsorted(radii, np.linalg.norm(coordinates, axis=0))
+    return np.asarray(len(sizes) - np.searchsorted(radii, np.linalg.norm(coordinates, axis=0)))
 
 
 def _blobs(coordinates: FloatArray, sizes: FloatArray, rng: np.random.Generator) -> Array:

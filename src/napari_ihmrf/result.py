@@ -1,20 +1,23 @@
 """The result of a segmentation."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from napari_ihmrf.arrays import FloatArray, LabelArray, SiteArray
+from napari_ihmrf.arrays import Array, FloatArray, LabelArray, SiteArray
+from napari_ihmrf.errors import InputError
 from napari_ihmrf.inputs import Inputs
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.model.engine import Engine
 from napari_ihmrf.model.fit import Parameters
 from napari_ihmrf.progress import Progress, ProgressCallback
 from napari_ihmrf.settings import Extra, Settings
-from napari_ihmrf.table import Segment, count_in_words, label_statistics, tabulate
+from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate
 
 
 class Segmentation:
@@ -31,6 +34,8 @@ class Segmentation:
     trace: list[float]
     """The free energy a voxel at each sweep."""
     converged: bool
+    is_edited: bool = False
+    """Whether it came from `painted` or `merged`, after which labels may have gaps."""
 
     def __init__(
         self, inputs: Inputs, settings: Settings, engine: Engine, progress: ProgressCallback | None
@@ -39,17 +44,12 @@ class Segmentation:
         self.inputs, self.settings, self._engine = inputs, settings, engine
         self._fit = fit = engine.fit(settings.n_segments, progress)
         self._lattice = fit.image.lattice
-        rows = fit.field.rows()
-        counts, means, _ = label_statistics(rows, fit.values[0], fit.field.n_rows)
-        order = np.argsort(means, kind="stable")
         # A count that the user has fixed is kept, even if a segment ends with no voxel.
-        self._rows = order if settings.n_segments else order[counts[order] > 0]
-        label_of_row = np.zeros(fit.field.n_rows, np.uint8)
-        label_of_row[self._rows] = np.arange(1, len(self._rows) + 1)
-
-        self.labels = self._lattice.to_image(label_of_row.take(rows))
-        self.names = [f"segment {label}" for label in range(1, len(self._rows) + 1)]
-        self.parameters = fit.parameters(label_of_row.astype(np.int64))
+        self._label_of_row, self._site_labels = fit.labels(keep_empty=bool(settings.n_segments))
+        self._numbers = list(range(1, self._label_of_row.max() + 1))
+        self.labels = self._lattice.to_image(self._site_labels)
+        self.names = [neutral_name(label) for label in self._numbers]
+        self.parameters = fit.parameters(self._label_of_row)
         self.evidence, self.trace, self.converged = dict(fit.evidence), fit.trace, fit.converged
         if progress:
             progress(Progress("Done", 1.0, self.n_segments, lambda: self.labels))
@@ -60,7 +60,7 @@ class Segmentation:
     @property
     def n_segments(self) -> int:
         """How many segments there are."""
-        return len(self.names)
+        return len(self._numbers)
 
     @property
     def affine(self) -> FloatArray:
@@ -70,40 +70,33 @@ class Segmentation:
     @cached_property
     def probabilities(self) -> SiteArray:
         """For each segment, the posterior probability that it fills most of each voxel."""
-        return self._to_images([self._fit.field.probabilities(row) for row in self._rows])
+        return self._to_images(self._fit.field.probabilities)
 
     @cached_property
     def fractions(self) -> SiteArray:
         """For each segment, the expected share of each voxel that it fills."""
-        return self._to_images([self._fit.field.fractions(row) for row in self._rows])
+        return self._to_images(self._fit.field.fractions)
 
     @cached_property
     def uncertainty(self) -> SiteArray:
         """The posterior probability that each voxel's label is wrong."""
-        highest = np.max([self._fit.field.probabilities(row) for row in self._rows], axis=0)
-        return self._lattice.to_image(np.maximum(1 - highest, 0))
+        beliefs = self._at_sites(self._fit.field.probabilities)
+        return self._lattice.to_image((1 - beliefs.max(axis=0)) * beliefs.any(axis=0))
 
     @cached_property
     def bias_field(self) -> SiteArray:
-        """1 outside the mask, and throughout if none was found. Several channels lie along a first axis."""
-        fields = np.ones((len(self.inputs.channels), *self.labels.shape), np.float32)
-        if bias := self._fit.bias:
-            fields[self._fit.image.channels] += [
-                self._lattice.to_image(f - 1) for f in bias.at_sites
-            ]
-        return fields[0] if len(fields) == 1 else fields
+        """1 outside the mask, and throughout if none was found. Channels lie along a first axis."""
+        fields = [self._lattice.to_image(field, outside=1) for field, _ in self._fit.input_fields()]
+        return fields[0] if len(fields) == 1 else np.stack(fields)
 
     @cached_property
     def corrected(self) -> SiteArray:
         """The image without its bias field, shaped like `bias_field`."""
-        image, zero = self._fit.image, np.zeros(len(self.inputs.channels), np.float32)
-        if self._fit.bias:
-            zero[image.channels] = (self._fit.bias.zero - image.zero) * image.scale
-        fields = self.bias_field.reshape(-1, *self.labels.shape)
         channels = [
-            (y - z) / b + z for y, z, b in zip(self.inputs.channels, zero, fields, strict=True)
+            np.where(self.inputs.mask, self._lattice.to_image(values), raw).astype(np.float32)
+            for raw, values in zip(self.inputs.channels, self._corrected_sites(), strict=True)
         ]
-        return np.array(channels, np.float32).reshape(self.bias_field.shape)
+        return channels[0] if len(channels) == 1 else np.stack(channels)
 
     @property
     def table(self) -> list[Segment]:
@@ -116,9 +109,39 @@ class Segmentation:
         self, n_segments: int, progress: ProgressCallback | None = None
     ) -> "Segmentation":
         """The result for another count. 'tissue' reuses its bias field and its search."""
-        return Segmentation(
-            self.inputs, replace(self.settings, n_segments=n_segments), self._engine, progress
+        most = self.settings.max_segments
+        settings = replace(
+            self.settings, n_segments=n_segments, max_segments=most and max(most, n_segments)
         )
+        return Segmentation(self.inputs, settings, self._engine, progress)
+
+    def painted(self, labels: Array) -> Self:
+        """A copy with other labels. A voxel that has changed belongs wholly to its new segment."""
+        if (
+            labels.shape != self.labels.shape
+            or labels.dtype.kind not in "ui"
+            or not 0 <= labels.min() <= labels.max() <= 255
+        ):
+            raise InputError(
+                f"The labels must be whole numbers from 0 to 255, of shape {self.labels.shape}."
+            )
+        labels = labels.astype(np.uint8, order="F")
+        used = np.unique(labels[labels != self.labels]).tolist()
+        return self._edited(labels, sorted({*self._numbers, *used} - {0})) if used else self
+
+    def merged(self, labels: Sequence[int]) -> Self:
+        """A copy in which these segments are one, under the first's label and name."""
+        if not labels or not set(labels) <= set(self._numbers):
+            raise InputError(f"The labels to merge must be among {self._numbers}, not {labels}.")
+        relabel = np.arange(256, dtype=np.uint8)
+        relabel[list(labels)] = labels[0]
+        edited = self._edited(relabel[self.labels], sorted(set(relabel[self._numbers].tolist())))
+        edited._label_of_row, edited._site_labels = (
+            relabel[self._label_of_row],
+            relabel[self._site_labels],
+        )
+        edited.parameters = self._fit.parameters(edited._label_of_row)
+        return edited
 
     def save(
         self, folder: PathLike, *, extras: Collection[Extra] = (), overwrite: bool = False
@@ -130,26 +153,52 @@ class Segmentation:
             extras: Further outputs, from `napari_ihmrf.settings.EXTRAS`.
             overwrite: Whether to replace earlier outputs. An input is never replaced.
         """
-        from napari_ihmrf.derivatives import save  # which imports this module
+        from napari_ihmrf.derivatives import save
 
         return save(self, Path(folder).expanduser(), extras, overwrite=overwrite)
 
+    def _edited(self, labels: LabelArray, numbers: list[int]) -> Self:
+        edited, names = copy.copy(self), dict(zip(self._numbers, self.names, strict=True))
+        for cached in "probabilities", "fractions", "uncertainty", "_measured":
+            vars(edited).pop(cached, None)
+        edited.labels, edited._numbers, edited.is_edited = labels, numbers, True
+        edited.names = [names.get(label, neutral_name(label)) for label in numbers]
+        return edited
+
     @cached_property
     def _measured(self) -> list[Segment]:
-        fit, image = self._fit, self._fit.image
-        volumes = self._normalise(np.array([fit.field.fractions(row) for row in self._rows])).sum(
-            axis=1, dtype=float
-        )
-        values = fit.values * image.scale[:, None] + image.centre[:, None]
-        labels = self._lattice.to_sites(self.labels)
-        return tabulate(labels, values, volumes * self.inputs.grid.voxel_ml, self.names)
+        labels, values = self._lattice.to_sites(self.labels), np.array(self._corrected_sites())
+        voxels = self._at_sites(self._fit.field.fractions).sum(axis=1, dtype=float)
+        if self.is_edited:
+            beyond = np.nonzero((self.labels > 0) & ~self.inputs.mask)
+            voxels += np.bincount(self.labels[beyond], minlength=256)[self._numbers]
+            labels = np.append(labels, self.labels[beyond])
+            values = np.hstack([values, [channel[beyond] for channel in self.inputs.channels]])
+        return tabulate(labels, values, self._numbers, voxels * self.inputs.grid.voxel_ml)
 
-    def _normalise(self, beliefs: SiteArray) -> SiteArray:
-        """Share out the little that belongs to rows with no label."""
-        return beliefs if len(beliefs) == self._fit.field.n_rows else beliefs / beliefs.sum(axis=0)
+    def _corrected_sites(self) -> list[Array]:
+        pairs = zip(self.inputs.channels, self._fit.input_fields(), strict=True)
+        return [(self._lattice.to_sites(y) - zero) / field + zero for y, (field, zero) in pairs]
 
-    def _to_images(self, beliefs: list[SiteArray]) -> SiteArray:
-        # Rounding can leave a sum of probabilities just above 1.
-        return np.stack(
-            [self._lattice.to_image(row) for row in self._normalise(np.minimum(beliefs, 1))]
-        )
+    def _at_sites(self, belief_of_row: Callable[[int], SiteArray]) -> SiteArray:
+        """Each segment's belief at each site. What rows with no label hold is shared out."""
+        beliefs = np.zeros((self.n_segments, len(self._lattice)), np.float32)
+        for row in np.flatnonzero(self._label_of_row):
+            beliefs[self._numbers.index(self._label_of_row[row])] += belief_of_row(int(row))
+        beliefs /= beliefs.sum(axis=0)
+        if self.is_edited:
+            labels = self._lattice.to_sites(self.labels)
+            changed = np.flatnonzero(labels != self._site_labels)
+            beliefs[:, changed] = labels[changed] == np.array(self._numbers)[:, None]
+        return beliefs
+
+    def _to_images(self, belief_of_row: Callable[[int], SiteArray]) -> SiteArray:
+        images = np.empty((self.n_segments, *self.labels.shape[::-1]), np.float32)
+        images = images.transpose(0, *range(self.labels.ndim, 0, -1))
+        for image, label, beliefs in zip(
+            images, self._numbers, self._at_sites(belief_of_row), strict=True
+        ):
+            image[...] = self._lattice.to_image(beliefs)
+            if self.is_edited:
+                image += (self.labels == label) & ~self.inputs.mask
+        return images

@@ -17,6 +17,7 @@ def segment_volume(
     series: str | int | Sequence[str | int | None] | None = None,
     spacing: float | Sequence[float] | None = None,
     channel_axis: int | None = None,
+    only_slice: Sequence[int] | None = None,
     model: Model = Settings.model,
     n_segments: int | None = Settings.n_segments,
     max_segments: int | None = Settings.max_segments,
@@ -39,6 +40,7 @@ def segment_volume(
         series: Which volume to read where a path holds several, or a list with one for each channel.
         spacing: The voxel size in mm. By default the file's, or 1.
         channel_axis: The axis along which the source holds its channels, if it does.
+        only_slice: An axis and an index, to segment that slice alone, in 2D.
         model, n_segments, max_segments, connectivity, beta, bias_field, sticks, max_sweeps, threads,
             seed: See `Settings`, or `ihmrf segment --help`.
         progress: Called with a `Progress` as the fit goes on. Returning `False` cancels it.
@@ -69,7 +71,7 @@ def segment_volume(
         seed=seed,
     )
     return segment_inputs(
-        read_inputs(source, mask, series, spacing, channel_axis), settings, progress
+        read_inputs(source, mask, series, spacing, channel_axis, only_slice), settings, progress
     )
 
 

@@ -11,7 +11,9 @@ MOST_SEGMENTS = 100
 
 Model = Literal["tissue", "ihmrf", "dp-potts"]
 Process = Literal["dirichlet", "pitman-yor"]
-Extra = Literal["probabilities", "fractions", "uncertainty", "bias-field", "corrected"]
+Extra = Literal[
+    "probabilities", "fractions", "uncertainty", "bias-field", "corrected", "qc", "dicom-seg"
+]
 
 EXTRAS: dict[Extra, str] = {
     "probabilities": "each segment's posterior",
@@ -19,6 +21,8 @@ EXTRAS: dict[Extra, str] = {
     "uncertainty": "the chance that a label is wrong",
     "bias-field": "the field",
     "corrected": "the image without it",
+    "qc": "a picture of the labels on the image",
+    "dicom-seg": "a DICOM Segmentation, which unlike every other output identifies the patient",
 }
 """The outputs that are written on request."""
 
@@ -97,16 +101,6 @@ class Settings:
     def truncation(self) -> int:
         """`max_segments`, with its default filled in."""
         return self.max_segments or (16 if self.model == "tissue" else 9)
-
-    def neighbours(self, n_dimensions: int) -> int:
-        """`connectivity` for an image of this many dimensions, with its default filled in."""
-        allowed = (6, 18, 26) if n_dimensions == 3 else (4, 8)
-        if self.connectivity not in (None, *allowed):
-            raise InputError(
-                f"connectivity {self.connectivity} does not exist in a {n_dimensions}D image. "
-                f"Choose from {', '.join(map(str, allowed))}."
-            )
-        return self.connectivity or allowed[-1]
 
 
 def _choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:

@@ -44,37 +44,24 @@ def count_in_words(n_segments: int) -> str:
     return f"{n_segments} segment{'s' * (n_segments != 1)}"
 
 
+def neutral_name(label: int) -> str:
+    """The name of a segment that is not known to be any tissue."""
+    return f"segment {label}"
+
+
 def tabulate(
-    labels: Array, channels: Array, volumes_ml: FloatArray, names: list[str]
+    labels: Array, channels: Array, numbers: list[int], volumes_ml: FloatArray
 ) -> list[Segment]:
-    """The table for some voxels' labels, from 1, and their values in each channel."""
-    statistics = np.array(
-        [label_statistics(labels, channel, len(names) + 1) for channel in channels]
-    )
-    counts, means, sds = statistics[..., 1:].transpose(1, 2, 0).tolist()
-    shares = volumes_ml / (volumes_ml.sum() or 1)
-    return [
-        Segment(
-            k + 1,
-            name,
-            int(counts[k][0]),
-            float(volumes_ml[k]),
-            float(shares[k]),
-            tuple(means[k]),
-            tuple(sds[k]),
+    """The rows for the labels `numbers`, given some voxels' labels and values in each channel."""
+    rows, total = [], volumes_ml.sum() or 1
+    for label, volume in zip(numbers, volumes_ml.tolist(), strict=True):
+        values = channels.compress(labels == label, axis=1).astype(float)
+        n_voxels = values.shape[1]
+        if not n_voxels:
+            values = np.full((len(channels), 1), np.nan)
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean, sd = tuple(values.mean(axis=1).tolist()), tuple(values.std(axis=1).tolist())
+        rows.append(
+            Segment(label, neutral_name(label), n_voxels, volume, float(volume / total), mean, sd)
         )
-        for k, name in enumerate(names)
-    ]
-
-
-def label_statistics(labels: Array, values: Array, n_labels: int) -> tuple[Array, Array, Array]:
-    """The count, mean and SD of the values under each label. An unused label's are 0, NaN and NaN."""
-    labels = labels.astype(np.intp)
-    counts = np.bincount(labels, minlength=n_labels)
-    with np.errstate(invalid="ignore"):
-        means = np.bincount(labels, values, n_labels) / counts
-        return (
-            counts,
-            means,
-            np.sqrt(np.bincount(labels, np.square(values - means[labels]), n_labels) / counts),
-        )
+    return rows

@@ -100,7 +100,7 @@ def _split_volumes(plane: Stack) -> list[Stack]:
     if all(len(place) == 1 for place in _by_position(plane)):
         return [plane]
     volumes = []
-    for same_contrast in _group(plane, lambda frame: frame.contrast):
+    for same_contrast in sorted(_group(plane, lambda frame: frame.contrast), key=_contrast_order):
         places = _by_position(same_contrast)
         if len({len(place) for place in places}) == 1:
             volumes += [list(volume) for volume in zip(*places, strict=True)]
@@ -108,6 +108,12 @@ def _split_volumes(plane: Stack) -> list[Stack]:
             # A slice is missing from one repeat, so counting could pair the wrong ones.
             volumes += _group(same_contrast, lambda frame: frame.instance[0])
     return volumes
+
+
+def _contrast_order(frames: Stack) -> list[tuple[float, str]]:
+    """By time point, then by echo time and the like, with numbers compared as numbers."""
+    values = [value for _, value in reversed(frames[0].contrast)]
+    return [(float(value) if re.fullmatch(r"\d+\.?\d*", value) else 0, value) for value in values]
 
 
 def _by_position(frames: Stack) -> list[Stack]:

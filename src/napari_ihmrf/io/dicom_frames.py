@@ -69,12 +69,13 @@ def is_dicom(path: Path) -> bool:
 def read_frames(path: Path) -> list[Frame]:
     """The frames that a file's header describes: none, if it is a directory, report or the like."""
     with reading(path), quietly():
-        dataset = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        dataset = read_header(path)
         if dataset.get("Modality") in ("SEG", "RTDOSE"):
             return []
         if "Rows" not in dataset or "BitsAllocated" not in dataset:
             kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
-            if not kind or "Image Storage" in kind.name:
+            is_cut = kind and kind.name == kind and "SeriesInstanceUID" not in dataset
+            if not kind or is_cut or "Image Storage" in kind.name:
                 raise EOFError("its header ends before it describes the image")
             return []
         if "MOSAIC" in dataset.get("ImageType", ()):
@@ -82,15 +83,21 @@ def read_frames(path: Path) -> list[Frame]:
         return [_frame(path, dataset, i) for i in range(int(dataset.get("NumberOfFrames") or 1))]
 
 
+def read_header(path: Path, *, pixels: bool = False) -> Dataset:
+    """A file's data set. Old archives hold files that lack the preamble and transfer syntax."""
+    dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = (
+            ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
+        )
+    return dataset
+
+
 def read_pixels(path: Path) -> Array:
     """A file's stored values, as (frame, row, column[, colour])."""
     with reading(path), quietly():
-        dataset = pydicom.dcmread(path, force=True)
-        if "TransferSyntaxUID" not in dataset.file_meta:
-            implicit = dataset.original_encoding[0]
-            dataset.file_meta.TransferSyntaxUID = (
-                ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
-            )
+        dataset = read_header(path, pixels=True)
         pixels = dataset.pixel_array
         return pixels if int(dataset.get("NumberOfFrames") or 1) > 1 else pixels[None]
 
@@ -116,7 +123,7 @@ def _frame(path: Path, dataset: Dataset, index: int) -> Frame:
 
     contrast = []
     for name, places in _CONTRAST.items():
-        value = next((value for place in places if (value := find(*place)) is not None), "")
+        value: Any = next((value for place in places if (value := find(*place)) is not None), "")
         contrast.append(
             (name, " ".join(value) if name == "type" and not isinstance(value, str) else str(value))
         )

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from typing import Literal
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def mask_on_grid(volume: Volume, grid: Volume) -> BoolArray:
 
 
 def _on_grid(
-    arrays: list[Array], volume: Volume, grid: Volume, role: str, order: int
+    arrays: list[Array], volume: Volume, grid: Volume, role: str, order: Literal[0, 1]
 ) -> list[Array]:
     if not (volume.oriented and grid.oriented):
         if _in_3d(volume.shape) != _in_3d(grid.shape):

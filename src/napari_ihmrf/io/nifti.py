@@ -56,7 +56,7 @@ def encode(data: Array, grid: Volume, *, labels: bool = False, compress: bool = 
     kind = (
         nib.Nifti2Image if large or isinstance(grid.header, nib.Nifti2Header) else nib.Nifti1Image
     )
-    header = kind.header_class()
+    header = (nib.Nifti2Header if kind is nib.Nifti2Image else nib.Nifti1Header)()
     header.set_data_dtype(data.dtype)
     header.set_data_shape(data.shape)
     if grid.header is None:

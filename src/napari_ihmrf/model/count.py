@@ -14,9 +14,9 @@ from napari_ihmrf.model.views import View
 
 # The search ends after this many rungs that have not raised the evidence.
 _PATIENCE = 2
-# Two classes are interleaved if their means lie within this many SD, and their sites' neighbours
-# differ by less than this share of what the sites themselves do.
-_OVERLAP = 3.0
+# Two classes are interleaved if the log density between them dips by less than this, and their
+# sites' neighbours differ by less than this share of what the sites themselves do.
+_VALLEY = 1.0
 _INTERLEAVED = 0.2
 # Classes whose means are closer than this many SD of a voxel's noise are not told apart.
 _RESOLVED = 0.8
@@ -123,14 +123,15 @@ def _join_indistinct(mixture: Mixture, view: View) -> IntArray:
     mass = mixture.pure_responsibilities(values) * weights + 1e-12
     mass /= mass.sum(axis=1, keepdims=True)
     mean, covariance = mixture.classes.mean, mixture.classes.covariance
-    features = np.stack([mean, mass @ values.T, mass @ view.surroundings.T], axis=-1)
+    features = np.stack([mass @ values.T, mass @ view.surroundings.T], axis=-1)
+    midpoints = ((mean[:, None] + mean) / 2).reshape(-1, len(values)).T.astype(np.float32)
+    height = mixture.log_density(midpoints).reshape(len(mean), -1)
     segment_of = np.arange(len(mixture))
     for a, b in itertools.combinations(range(len(mixture)), 2):
         difference, spread = features[a] - features[b], covariance[a] + covariance[b]
-        apart, own, neighbours = np.sqrt(
-            np.sum(difference * np.linalg.solve(spread, difference), axis=0)
-        )
-        interleaved = apart < _OVERLAP and neighbours < _INTERLEAVED * max(own, 1)
+        own, neighbours = np.sqrt(np.sum(difference * np.linalg.solve(spread, difference), axis=0))
+        valley = min(height[a, a], height[b, b]) - height[a, b]
+        interleaved = valley < _VALLEY and neighbours < _INTERLEAVED * max(own, 1)
         unresolved = np.all(np.abs(mean[a] - mean[b]) < _RESOLVED * view.hidden_noise)
         if interleaved or unresolved:
             segment_of[segment_of == segment_of[b]] = segment_of[a]

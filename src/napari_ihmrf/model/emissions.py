@@ -210,17 +210,29 @@ def divergence(classes: NormalWishart, prior: NormalWishart) -> float:
 
 
 @kernel
-def update_prior_covariance(prior: NormalWishart, classes: NormalWishart) -> None:
-    """Maximise the free energy over the prior's covariance: the classes' harmonic mean."""
+def update_prior_covariance(
+    prior: NormalWishart, classes: NormalWishart, resolution: FloatArray
+) -> None:
+    """Maximise the free energy over the prior's covariance: the classes' harmonic mean.
+
+    A class that is no wider than the `resolution`, such as padding, says nothing about noise.
+    """
     n_classes, n_channels = classes.mean.shape
     whitener, precision = np.empty((n_channels, n_channels)), np.empty((n_channels, n_channels))
-    mean_precision = np.zeros((n_channels, n_channels))
+    sum_of_precisions, total = np.zeros((n_channels, n_channels)), 0.0
     for k in range(n_classes):
         invert(classes.covariance[k], whitener, precision)
+        weight = 1.0
+        for a in range(n_channels):
+            weight = max(min(weight, 1 - 3 * precision[a, a] * resolution[a]), 1e-9)
+        total += weight
         for a in range(n_channels):
             for b in range(n_channels):
-                mean_precision[a, b] += precision[a, b] / n_classes
-    invert(mean_precision, whitener, prior.covariance[0])
+                sum_of_precisions[a, b] += weight * precision[a, b]
+    invert(sum_of_precisions, whitener, precision)
+    for a in range(n_channels):
+        for b in range(n_channels):
+            prior.covariance[0, a, b] = total * precision[a, b]
 
 
 def update_prior(prior: NormalWishart, classes: NormalWishart) -> None:
@@ -234,7 +246,7 @@ def update_prior(prior: NormalWishart, classes: NormalWishart) -> None:
     offset = classes.mean - prior.mean
     distance = np.einsum("ka,kab,kb->k", offset, precision, offset)
     prior.mean_weight[0] = 1 / np.mean(distance / n_channels + 1 / classes.mean_weight)
-    update_prior_covariance(prior, classes)
+    update_prior_covariance(prior, classes, np.zeros(n_channels))
 
     def cost(log_dof: float) -> float:
         return divergence(classes, prior._replace(dof=np.exp([log_dof])))

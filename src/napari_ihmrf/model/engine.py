@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from napari_ihmrf.arrays import Array, BoolArray
 from napari_ihmrf.errors import ConvergenceWarning, InputError
+from napari_ihmrf.memory import check_memory
 from napari_ihmrf.model import tissue
+from napari_ihmrf.model.field import field_bytes
 from napari_ihmrf.model.fit import Fit
 from napari_ihmrf.model.image import Image
 from napari_ihmrf.model.lattice import Lattice
@@ -26,9 +28,22 @@ class Engine:
         settings: Settings,
     ) -> None:
         self._settings = settings
-        connectivity = settings.neighbours(max(2, sum(length > 1 for length in mask.shape)))
         falloff = tissue.FALLOFF if settings.model == "tissue" else 0.0
-        self._image = Image(Lattice(mask, spacing, connectivity, falloff), channels)
+        lattice = Lattice(mask, spacing, settings.connectivity, falloff)
+        if settings.connectivity in (4, 8) and lattice.extent.min() > 1:
+            raise InputError(
+                f"connectivity {settings.connectivity} is for 2D images. Choose 6, 18 or 26."
+            )
+        if settings.connectivity in (6, 18, 26) and mask.ndim == 2:
+            raise InputError(
+                f"connectivity {settings.connectivity} is for 3D images. Choose 4 or 8."
+            )
+        # The tissue model's count is not known yet, so `Field` checks again.
+        fewest = 1 if settings.model == "tissue" else settings.truncation
+        n_bytes = field_bytes(lattice, settings.n_segments or fewest)
+        n_bytes += len(channels) * (12 * len(lattice.inside) + 20 * len(lattice))
+        check_memory(n_bytes, "Segmenting this image", "Give a smaller mask, or downsample it.")
+        self._image = Image(lattice, channels)
         self._tissue: tissue.TissueModel | None = None
 
     def fit(self, n_segments: int | None, progress: ProgressCallback | None) -> Fit:

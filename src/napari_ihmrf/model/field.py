@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_ihmrf.arrays import LabelArray, SiteArray
+from napari_ihmrf.memory import check_memory
 from napari_ihmrf.model import posterior
 from napari_ihmrf.model.compiled import kernel
 from napari_ihmrf.model.lattice import Lattice, Runs, write_runs
@@ -19,11 +20,21 @@ class _Block:
     beliefs: Beliefs
 
 
+def field_bytes(lattice: Lattice, n_rows: int) -> int:
+    """The memory that a `Field` takes."""
+    return 4 * n_rows * (len(lattice.inside) + 2 * len(lattice))
+
+
 class Field:
     """Beliefs about a lattice's sites, with one row for each segment."""
 
     def __init__(self, lattice: Lattice, values: SiteArray, n_rows: int) -> None:
         """`values` has one row for each channel, and one column for each site."""
+        check_memory(
+            field_bytes(lattice, n_rows),
+            f"Labelling {n_rows} segments",
+            "Ask for fewer, or give a smaller mask.",
+        )
         self.lattice, self.n_rows = lattice, n_rows
         self.cells: SiteArray = np.zeros((n_rows, len(lattice.inside)), np.float32)
         """What each cell shows to its neighbours."""

@@ -21,7 +21,7 @@ class Image:
     """Standardised channels over a lattice's cells, less those that are constant or redundant."""
 
     def __init__(self, lattice: Lattice, channels: Sequence[Array]) -> None:
-        self.lattice = lattice
+        self.lattice, self.n_input_channels = lattice, len(channels)
         probe = tuple(lattice.positions(lattice.cells[:: len(lattice) // _PROBE_SITES + 1]))
         inside = lattice.interior(lattice.inside)
         self.cells: SiteArray = np.zeros((len(channels), len(lattice.inside)), np.float32)

@@ -9,7 +9,7 @@ from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, SiteArra
 from napari_ihmrf.model.compiled import kernel
 
 # How many axes a step to a neighbour may move along.
-_REACH = {4: 1, 8: 2, 6: 1, 18: 2, 26: 3}
+_REACH = {None: 3, 4: 1, 8: 2, 6: 1, 18: 2, 26: 3}
 # Empty cells round the box, so that no stencil needs a bounds check.
 _MARGIN = 3
 # Sites in a block: few enough for its work to stay in the cache.
@@ -40,16 +40,21 @@ class Lattice:
     """
 
     def __init__(
-        self, mask: BoolArray, spacing: tuple[float, ...], connectivity: int, falloff: float = 0.0
+        self,
+        mask: BoolArray,
+        spacing: tuple[float, ...],
+        connectivity: int | None,
+        falloff: float = 0.0,
     ) -> None:
         """Weigh each neighbour by its distance, as `neighbour_weights` describes."""
         self.image_shape = mask.shape
         self.box = _bounding_box(mask)
-        self._axes = [axis for axis in reversed(range(mask.ndim)) if mask.shape[axis] > 1]
-        extent = [self.box[axis].stop - self.box[axis].start for axis in self._axes]
-        flat = 3 - len(extent)
-        self.extent = np.array([1] * flat + extent)
-        self.spacing = np.array([np.inf] * flat + [spacing[axis] for axis in self._axes])
+        # An axis that the mask does not extend along is no axis of the lattice.
+        lengths = mask[self.box].shape
+        axes = [axis for axis in reversed(range(mask.ndim)) if lengths[axis] > 1]
+        flat = 3 - len(axes)
+        self.extent = np.array([1] * flat + [lengths[axis] for axis in axes])
+        self.spacing = np.array([np.inf] * flat + [spacing[axis] for axis in axes])
         self._margin = np.where(np.isfinite(self.spacing), _MARGIN, 0)
         self._shape = tuple(self.extent + 2 * self._margin)
         self._interior = tuple(map(slice, self._margin, self._margin + self.extent))
@@ -80,11 +85,13 @@ class Lattice:
         self.interior(cells)[...] = self.crop(image)
         return cells.take(self.cells)
 
-    def to_image(self, sites: Array) -> Array:
-        """Lay one value for each site out on the image's grid, with 0 outside the mask."""
-        cells = np.zeros(len(self.inside), sites.dtype)
+    def to_image(self, sites: Array, outside: int = 0) -> Array:
+        """Lay one value for each site out on the image's grid."""
+        cells = np.full(len(self.inside), outside, sites.dtype)
         cells[self.cells] = sites
         image = np.zeros(self.image_shape, sites.dtype, order="F")
+        if outside:
+            image.fill(outside)
         image[self.box].T[...] = self.interior(cells).reshape(image[self.box].T.shape)
         return image
 
@@ -128,7 +135,7 @@ def single_cells(cells: IntArray) -> Runs:
     return Runs(cells, np.ones_like(cells))
 
 
-def neighbour_weights(spacing: FloatArray, connectivity: int, falloff: float) -> FloatArray:
+def neighbour_weights(spacing: FloatArray, connectivity: int | None, falloff: float) -> FloatArray:
     """The weight of each step of the 3 × 3 × 3 stencil, in C order.
 
     A step that thick voxels stretch s-fold has weight 1 / s, so cubic voxels give the papers'

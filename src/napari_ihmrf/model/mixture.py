@@ -106,20 +106,28 @@ class Mixture:
 
     def pure_responsibilities(self, values: SiteArray) -> SiteArray:
         """For each class and value, the probability of being pure in that class."""
-        n_classes, states = len(self), self.states
+        return self._evaluate(values, with_densities=False)[0]
+
+    def log_density(self, values: SiteArray) -> SiteArray:
+        """At each column of `values`, up to a constant."""
+        return self._evaluate(values, with_densities=True)[1]
+
+    def _evaluate(self, values: SiteArray, *, with_densities: bool) -> tuple[SiteArray, SiteArray]:
         gaussians = emissions.expected_gaussians(
-            self.classes, states, self.points.noise, self.mismatch
+            self.classes, self.states, self.points.noise, self.mismatch
         )
-        log_weights = state_log_weights(states, np.log(self.counts + 1e-9))
         # All mixtures report to one further row.
-        row = np.minimum(states.kind, n_classes)
+        row = np.minimum(self.states.kind, len(self))
+        log_weights = state_log_weights(self.states, np.log(self.counts + 1e-9))
         prior = LabelPrior(States(row, row, np.zeros(len(row)), row), log_weights, 0.0)
-        beliefs = posterior.no_beliefs(n_classes + 1, values.shape[1])
-        unweighted = np.empty(0, np.float32)
-        posterior.infer(
-            np.ascontiguousarray(values), unweighted, posterior.NOTHING, gaussians, prior, beliefs
+        beliefs = posterior.no_beliefs(len(self) + 1, values.shape[1])
+        weights, log_densities = np.ones((2, values.shape[1] * with_densities), np.float32)
+        statistics = posterior.no_statistics(*gaussians.mean.shape)
+        values = np.ascontiguousarray(values, np.float32)
+        posterior.update(
+            values, weights, posterior.NOTHING, gaussians, prior, beliefs, statistics, log_densities
         )
-        return beliefs.probabilities[:-1]
+        return beliefs.probabilities[:-1], log_densities
 
 
 def adjacent_pairs(mean: FloatArray) -> list[Pair]:
@@ -149,7 +157,7 @@ def _iterate(
     label_prior = LabelPrior(states, np.empty(n_states), 0.0)
     alpha, free_energy = 1.0, -np.inf
     for iteration in range(max_iterations):
-        emissions.update_prior_covariance(prior, classes)
+        emissions.update_prior_covariance(prior, classes, points.noise.resolution)
         sticks = break_sticks(counts, alpha, 0.0)
         concentration = dirichlet_concentration(sticks)
         alpha = concentration.alpha

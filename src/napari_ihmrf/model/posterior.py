@@ -202,14 +202,18 @@ def _agreements(
         for i in range(_TILE):
             total[i] += around[k, i]
     for m in range(len(out)):
-        j, k, share = (
+        major, minor, share = (
             np.uintp(states.major[m]),
             np.uintp(states.minor[m]),
             np.float32(states.share[m]),
         )
-        impurity = np.float32(share * (1 - share) * (j != k))
+        impurity = np.float32(share * (1 - share) * (major != minor))
         for i in range(_TILE):
-            out[m, i] = around[j, i] + share * (around[k, i] - around[j, i]) + impurity * total[i]
+            out[m, i] = (
+                around[major, i]
+                + share * (around[minor, i] - around[major, i])
+                + impurity * total[i]
+            )
 
 
 @kernel

@@ -97,5 +97,5 @@ def _equal_classes(points: Points, n_classes: int) -> Mixture:
     mean, labels = kmeans(values, weights, n_classes, max_iterations=6)
     residual = values - mean[labels].T
     covariance = (residual * weights) @ residual.T / weights.sum() + np.diag(noise.resolution)
-    sizes = np.bincount(labels, weights, n_classes) + 1e-3
+    sizes = np.bincount(labels, weights, n_classes).astype(float) + 1e-3
     return Mixture.start(points, mean, np.array([covariance] * n_classes), sizes)

@@ -49,8 +49,9 @@ def fit_published(image: Image, n_classes: int, settings: Settings, run: Run) ->
     converged = False
     while not converged and len(trace) < settings.max_sweeps:
         trace.append(inference.iterate(run))
-        # Labels that all change at once can alternate between two states for ever.
-        converged = any(abs(trace[-1] - before) < _TOLERANCE for before in trace[-3:-1])
+        # Labels that all change at once can alternate between two states for ever, so each
+        # sweep is compared with the one before the last.
+        converged = len(trace) > 3 and np.allclose(trace[-2:], trace[-4:-2], 0, 2 * _TOLERANCE)
         run.report("Labelling", 1, int(np.sum(inference.counts >= 1)), inference.field.labels)
     inference.field.freeze()
     rows = np.arange(len(means))
@@ -60,6 +61,7 @@ def fit_published(image: Image, n_classes: int, settings: Settings, run: Run) ->
         bias,
         inference.field,
         inference.classes,
+        inference.counts,
         inference.counts,
         rows,
         inference.beta,

@@ -35,7 +35,9 @@ _MAX_PULL = 6.0
 # Values are labelled as if no further than this many SD outside the extreme classes.
 _REACH = 2.5
 # Two segments touch if they share this much of the smaller one's neighbourhoods.
-_CONTACT = 0.01
+_CONTACT = 0.003
+# The first mixing weight of such a pair, if the values alone have not shown it.
+_NEW_PAIR = 0.03
 # Converged: the free energy has moved by less than this many nats a site.
 _TOLERANCE = 1e-3
 
@@ -81,7 +83,9 @@ class TissueModel:
 
         def model(pairs: list[Pair], beta: float) -> tuple[posterior.Gaussians, LabelPrior]:
             states = make_states(len(mixture), mixture.pairs + pairs)
-            weights = np.append(mixture.counts / mixture.counts.sum(), np.zeros(len(pairs))) + 1e-3
+            weights = np.append(
+                mixture.counts / mixture.counts.sum() + 1e-3, [_NEW_PAIR] * len(pairs)
+            )
             rows = states._replace(major=row_of[states.major], minor=row_of[states.minor])
             prior = LabelPrior(rows, state_log_weights(states, np.log(weights)), beta)
             return expected_gaussians(classes, states, self._noise, mixture.mismatch), prior
@@ -113,6 +117,7 @@ class TissueModel:
             field,
             classes,
             mixture.sizes,
+            mixture.counts[: len(mixture)],
             row_of,
             prior.beta,
             self.evidence,

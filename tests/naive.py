@@ -1,0 +1,89 @@
+"""Slow, obvious versions of the kernels. Equation numbers are Chatzis and Tsechpenakis's."""
+
+import itertools
+
+import numpy as np
+from scipy.special import digamma, softmax
+
+
+def neighbour_sums(field, mask, spacing, connectivity):
+    """For a field of shape (classes, *mask.shape)."""
+    reach = {4: 1, 8: 2, 6: 1, 18: 2, 26: 3}[connectivity]
+    sums = np.zeros_like(field)
+    for site in np.argwhere(mask):
+        for step in map(np.array, itertools.product((-1, 0, 1), repeat=mask.ndim)):
+            other = site + step
+            if 0 < np.count_nonzero(step) <= reach and np.all((other >= 0) & (other < mask.shape)):
+                weight = np.linalg.norm(step) / np.linalg.norm(step * spacing) * min(spacing)
+                sums[:, *site] += weight * mask[*other] * field[:, *other]
+    return sums
+
+
+def normal_wishart(y, q, prior):
+    """Eqs. 33-39, for y of shape (sites, channels) and q of shape (classes, sites)."""
+    m, weight, dof, psi = (
+        prior.mean[0],
+        prior.mean_weight[0],
+        prior.dof[0],
+        prior.covariance[0] * prior.dof[0],
+    )
+    posterior = []
+    for own in q:
+        count = own.sum()
+        mean = own @ y / count
+        scatter = (y - mean).T * own @ (y - mean)
+        shrinkage = weight * count / (weight + count) * np.outer(m - mean, m - mean)
+        posterior.append(
+            (
+                (weight * m + count * mean) / (weight + count),
+                weight + count,
+                dof + count,
+                psi + scatter + shrinkage,
+            )
+        )
+    return posterior
+
+
+def expected_log_likelihood(y, posterior):
+    """Eqs. 44-46."""
+    d, rows = y.shape[1], []
+    for m, weight, dof, psi in posterior:
+        distance = d / weight + dof * np.sum((y - m) @ np.linalg.inv(psi) * (y - m), axis=1)
+        log_determinant = -np.log(np.linalg.det(psi / 2)) + sum(
+            digamma((dof + 1 - k) / 2) for k in range(1, d + 1)
+        )
+        rows.append(-d / 2 * np.log(2 * np.pi) + log_determinant / 2 - distance / 2)
+    return np.array(rows)
+
+
+def sticks(counts, alpha):
+    """Eqs. 27-31 and 41-43, under Gamma(1, 1): E log π, and the new E α."""
+    first = 1 + counts[:-1]
+    second = alpha + np.array([counts[c + 1 :].sum() for c in range(len(counts) - 1)])
+    log_v, log_rest = (
+        digamma(first) - digamma(first + second),
+        digamma(second) - digamma(first + second),
+    )
+    log_weights = [log_rest[:c].sum() + np.append(log_v, 0)[c] for c in range(len(counts))]
+    return np.array(log_weights), len(counts) / (1 - log_rest.sum())
+
+
+def ihmrf_iteration(image, mask, q, alpha, prior, beta, spacing, connectivity):
+    """One round of eqs. 26-47, for an image of shape (channels, *mask.shape)."""
+    y = image[:, mask].T
+    labels = np.zeros((len(q), *mask.shape))
+    labels[:, mask] = q.argmax(axis=0) == np.arange(len(q))[:, None]
+    potts = softmax(beta * neighbour_sums(labels, mask, spacing, connectivity)[:, mask], axis=0)
+    log_weights, alpha = sticks(q.sum(axis=1), alpha)
+    log_likelihood = expected_log_likelihood(y, normal_wishart(y, q, prior))
+    return softmax(np.log(potts) + log_weights[:, None] + log_likelihood, axis=0), alpha
+
+
+def state_posterior(values, neighbours, gaussians, prior, fractions):
+    """The unnormalised log q of each state, with the pair term as a sum of squared differences."""
+    whitened = np.einsum("mab,mbn->man", gaussians.whitener, values - gaussians.mean[..., None])
+    density = gaussians.log_scale[:, None] - np.square(whitened).sum(axis=1) / 2
+    corners = np.eye(fractions.shape[1])
+    agreement = (1 - np.square(fractions[:, None] - corners).sum(axis=2) / 2) @ neighbours
+    logits = np.maximum(density, gaussians.log_floor) + prior.log_weights[:, None]
+    return logits + prior.beta * agreement, density, agreement
