@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.progress import ProgressCallback
-from napari_ihmrf.settings import EXTRAS, Settings
+from napari_ihmrf.settings import EXTRAS, Settings, parse_setting
 from napari_ihmrf.table import Segment, count_in_words
 
 _EXAMPLES = """examples:
@@ -20,7 +22,6 @@ _EXAMPLES = """examples:
   ihmrf segment t1.nii.gz t2.nii.gz flair.nii.gz --mask mask.nii.gz -o out
   ihmrf segment dicom_folder --series 301 --extras fractions corrected -o out
 """
-_WORDS = {"true": True, "on": True, "false": False, "off": False}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -52,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(
         run: Callable[[argparse.Namespace], None], **keywords: Any
     ) -> argparse.ArgumentParser:
-        summary = keywords["help"].capitalize() + "."
+        summary = keywords["help"][0].upper() + keywords["help"][1:] + "."
         subparser = commands.add_parser(run.__name__.strip("_"), description=summary, **keywords)
         subparser.set_defaults(run=run)
         return subparser
@@ -68,6 +69,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_settings(segment)
     info = command(_info, help="list the series and volumes in a file or folder")
     info.add_argument("path", metavar="PATH")
+    view = command(_view, help="open napari with the segmentation dock in place")
+    view.add_argument("input", nargs="?", metavar="INPUT", help="A file or DICOM folder to open.")
     return parser
 
 
@@ -129,20 +132,11 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         default = "" if setting.default is None else f" Default: {setting.default}."
         group.add_argument(
             "--" + setting.name.replace("_", "-"),
-            type=_literal,
+            type=partial(parse_setting, setting.name),
             default=setting.default,
             metavar="{" + ",".join(choices) + "}" if choices else "N",
             help=setting.metadata["help"] + default,
         )
-
-
-def _literal(text: str) -> Any:
-    for number in int, float:
-        try:
-            return number(text)
-        except ValueError:
-            continue
-    return _WORDS.get(text.lower(), text.lower())
 
 
 def _segment(options: argparse.Namespace) -> None:
@@ -178,6 +172,19 @@ def _info(options: argparse.Namespace) -> None:
         note = " (localiser)" * entry.is_localiser
         table.add_row(entry.key, " × ".join(map(str, entry.shape)), entry.description + note)
     Console(markup=False, emoji=False).print(table)
+
+
+def _view(options: argparse.Namespace) -> None:
+    if not find_spec("napari"):
+        raise InputError(
+            "napari is not installed. In this project's folder, run: pip install '.[napari]'"
+        )
+    if options.input and not Path(options.input).exists():
+        raise InputError(f"{options.input} does not exist. Check the path.")
+
+    from napari_ihmrf.plugin.dock import view
+
+    view(options.input)
 
 
 @contextmanager

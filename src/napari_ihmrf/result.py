@@ -115,6 +115,12 @@ class Segmentation:
         )
         return Segmentation(self.inputs, settings, self._engine, progress)
 
+    def sample(self, at_most: int) -> tuple[LabelArray, Array]:
+        """The labels of evenly spread voxels, and their corrected values in the model's first channel."""
+        every, image = slice(None, None, len(self._lattice) // at_most + 1), self._fit.image
+        values = self._fit.values[0, every] * image.scale[0] + image.centre[0]
+        return self._lattice.to_sites(self.labels)[every], values
+
     def painted(self, labels: Array) -> Self:
         """A copy with other labels. A voxel that has changed belongs wholly to its new segment."""
         if (
@@ -126,7 +132,7 @@ class Segmentation:
                 f"The labels must be whole numbers from 0 to 255, of shape {self.labels.shape}."
             )
         labels = labels.astype(np.uint8, order="F")
-        used = np.unique(labels[labels != self.labels]).tolist()
+        used = np.unique(labels.T[(labels != self.labels).T]).tolist()
         return self._edited(labels, sorted({*self._numbers, *used} - {0})) if used else self
 
     def merged(self, labels: Sequence[int]) -> Self:

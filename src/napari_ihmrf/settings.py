@@ -1,5 +1,6 @@
 """The settings of a fit. Keywords, command options and widget fields all draw on this one class."""
 
+import contextlib
 import math
 import operator
 from dataclasses import dataclass, field, fields
@@ -101,6 +102,17 @@ class Settings:
     def truncation(self) -> int:
         """`max_segments`, with its default filled in."""
         return self.max_segments or (16 if self.model == "tissue" else 9)
+
+
+def parse_setting(name: str, text: str) -> Any:
+    """The value that a user means by some text. `Settings` checks it."""
+    text = text.strip().lower()
+    if text in ("", "auto"):
+        return getattr(Settings, name)
+    for number in int, float:
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return {"true": True, "on": True, "false": False, "off": False}.get(text, text)
 
 
 def _choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:

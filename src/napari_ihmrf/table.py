@@ -7,7 +7,7 @@ import numpy as np
 from napari_ihmrf.arrays import Array, FloatArray
 
 # The colour-blind-safe sets of Okabe and Ito, then of Paul Tol.
-_COLOURS = (
+COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#56b4e9", "#d55e00", "#332288",
     "#999933", "#882255", "#44aa99", "#dddddd", "#117733", "#aa4499", "#ddcc77", "#cc6677",
 )  # fmt: skip
@@ -36,7 +36,7 @@ class Segment(NamedTuple):
 
 def label_colour(label: int) -> str:
     """The colour of a label, from 1, as #rrggbb."""
-    return _COLOURS[(label - 1) % len(_COLOURS)]
+    return COLOURS[(label - 1) % len(COLOURS)]
 
 
 def count_in_words(n_segments: int) -> str:

@@ -90,6 +90,7 @@ def test_evidence_peaks_at_the_count_and_covers_its_neighbours(result):
 def test_another_count_is_what_asking_for_it_gives(phantom, result, count):
     stepped = result.with_n_segments(count)
     assert stepped.n_segments == count
+    assert all(row.voxels for row in stepped.table)
     np.testing.assert_array_equal(
         stepped.labels, segment_volume(phantom.image, n_segments=count).labels
     )

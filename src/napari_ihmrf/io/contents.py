@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from napari_ihmrf.errors import InputError
@@ -23,6 +23,12 @@ class Entry:
     aliases: tuple[str, ...] = ()
     """What else may pick it, unless that also fits another."""
     is_localiser: bool = False
+    is_only: bool = False
+    """Whether its path gives this volume without `series`."""
+
+    def load(self) -> Volume:
+        """Read the volume, and note which of several it is."""
+        return replace(self.read(), series=None if self.is_only else self.key)
 
     def __str__(self) -> str:
         return f"{self.key}  {' × '.join(map(str, self.shape))}  {self.description}".strip()
@@ -44,9 +50,15 @@ def choose(entries: list[Entry], series: str | int | None, name: str) -> Entry:
     )
 
 
+def mark_only(entries: list[Entry]) -> list[Entry]:
+    """Set `is_only` on the entry, if any, that needs no choice."""
+    plain = matching(entries, None)
+    return [replace(entry, is_only=True) if plain == [entry] else entry for entry in entries]
+
+
 def matching(entries: list[Entry], series: str | int | None) -> list[Entry]:
     """The entries that `series` could mean."""
-    if series is None:
+    if series in (None, ""):
         return [entry for entry in entries if not entry.is_localiser] or entries
     wanted = str(series).strip().casefold()
     by_key = [entry for entry in entries if entry.key == wanted]

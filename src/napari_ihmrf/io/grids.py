@@ -33,10 +33,15 @@ def mask_on_grid(volume: Volume, grid: Volume) -> BoolArray:
     return _on_grid([inside], volume, grid, "The mask", order=0)[0]
 
 
+def labels_on_grid(volume: Volume, grid: Volume) -> Array:
+    """A volume's labels on a grid, by nearest neighbour, and 0 where they do not reach."""
+    return _on_grid([volume.data], volume, grid, "The labels layer", order=0)[0]
+
+
 def _on_grid(
     arrays: list[Array], volume: Volume, grid: Volume, role: str, order: Literal[0, 1]
 ) -> list[Array]:
-    if not (volume.oriented and grid.oriented):
+    if not volume.oriented or (not grid.oriented and volume.path):
         if _in_3d(volume.shape) != _in_3d(grid.shape):
             raise InputError(
                 f"{role} has shape {volume.shape}, and the image has {grid.shape}. Without an affine "
@@ -77,12 +82,16 @@ def _on_grid(
     warnings.warn(message, ResampledWarning, stacklevel=2)
     resampled = (
         affine_transform(
-            a.astype(np.float32), to_source, output_shape=shape, order=order, mode="nearest"
+            a.astype(np.float32) if order else a,
+            to_source,
+            output_shape=shape,
+            order=order,
+            mode="nearest",
         )
         for a in arrays
     )
     return [
-        (np.where(covered, a, np.nan) if order else covered & (a > 0)).reshape(grid.shape)
+        (np.where(covered, a, np.nan) if order else a * covered).reshape(grid.shape)
         for a in resampled
     ]
 

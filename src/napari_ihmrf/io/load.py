@@ -12,7 +12,7 @@ from nibabel.spatialimages import SpatialImage
 
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io import itk, nifti, pictures
-from napari_ihmrf.io.contents import Entry, choose, matching
+from napari_ihmrf.io.contents import Entry, choose, mark_only, matching
 from napari_ihmrf.io.grids import same_grid
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.memory import MOST_CHANNELS
@@ -44,11 +44,11 @@ def list_volumes(path: PathLike) -> list[Entry]:
         raise InputError(f"{path} does not exist. Check the path.")
     for reader in _READERS:
         if path.is_file() and path.name.lower().endswith(reader.SUFFIXES):
-            return list(reader.file_entries(path))
+            return mark_only(reader.file_entries(path))
     from napari_ihmrf.io import dicom  # pydicom is slow to import
 
     if entries := dicom.entries(path):
-        return entries
+        return mark_only(entries)
     if path.is_dir():
         raise InputError(
             f"{path} holds no DICOM images. For any other format, name the file itself."
@@ -72,10 +72,9 @@ def as_volume(
     else:
         name = str(source) if isinstance(source, str | os.PathLike) else "The image"
         if channel_axis is None:
-            entry = choose(
-                entries, series if len(entries) > 1 or entries[0].aliases else None, name
-            )
-            volume = replace(entry.read(), series=entry.key if len(entries) > 1 else None)
+            # A single image needs no series, so one given for the other channels does it no harm.
+            is_single = len(entries) == 1 and not entries[0].aliases
+            volume = choose(entries, None if is_single else series, name).load()
         else:
             volume = _as_channels(
                 matching(entries, series) or [choose(entries, series, name)], channel_axis, name
@@ -92,8 +91,8 @@ def _entries(source: Any) -> list[Entry] | None:
     if isinstance(source, str | os.PathLike):
         return list_volumes(source)
     if isinstance(source, SpatialImage):
-        return nifti.image_entries(source, None)
-    return itk.image_entries(source) if _is_itk(source) else None
+        return mark_only(nifti.image_entries(source))
+    return mark_only(itk.image_entries(source)) if _is_itk(source) else None
 
 
 def _from_array(source: Any, channel_axis: int | None) -> Volume:

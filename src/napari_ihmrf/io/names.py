@@ -16,7 +16,7 @@ def output_stem(volumes: Sequence[Volume]) -> str:
     A BIDS name loses its suffix, which unless it is T1w moves into `desc-`, so that two contrasts
     of one subject stay apart. So do two series of one folder.
     """
-    names = [_base_name(volume) for volume in volumes]
+    names = [base_name(volume) for volume in volumes]
     series = f"series{volumes[0].series.replace(':', 'v')}" if volumes[0].series else ""
     if not (match := _BIDS_NAME.fullmatch(names[0])):
         return "_".join(filter(None, [names[0], series]))
@@ -37,7 +37,8 @@ def alphanumeric(text: str) -> str:
     return re.sub("[^A-Za-z0-9]", "", text)
 
 
-def _base_name(volume: Volume) -> str:
+def base_name(volume: Volume) -> str:
+    """The name of its file or folder, without the extension."""
     name = (
         Path(volume.path).resolve().name
         if volume.path and Path(volume.path).is_dir()

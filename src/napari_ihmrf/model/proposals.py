@@ -4,6 +4,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from napari_ihmrf.arrays import IntArray
 from napari_ihmrf.model.kmeans import kmeans
 from napari_ihmrf.model.mixture import Mixture, Points, adjacent_pairs
 
@@ -37,9 +38,8 @@ def single_class(points: Points) -> Mixture:
 
 def births(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
     """Split the broadest classes, seed one where the fit is worst, or start afresh."""
-    breadth = np.linalg.eigvalsh(mixture.classes.covariance)[:, -1] * mixture.sizes
     return [
-        *(_split(mixture, k) for k in np.argsort(-breadth)[:2]),
+        *(split(mixture, k) for k in broadest(mixture)[:2]),
         *_seeded(mixture, rng),
         _equal_classes(mixture.points, len(mixture) + 1),
     ]
@@ -54,7 +54,13 @@ def deaths(mixture: Mixture) -> list[Mixture]:
     ]
 
 
-def _split(mixture: Mixture, k: int) -> Mixture:
+def broadest(mixture: Mixture) -> IntArray:
+    """The classes, by falling scatter along their longest axis."""
+    return np.argsort(-np.linalg.eigvalsh(mixture.classes.covariance)[:, -1] * mixture.sizes)
+
+
+def split(mixture: Mixture, k: int) -> Mixture:
+    """Cut class k in two across its longest axis."""
     twice = np.append(np.arange(len(mixture)), k)
     mean, covariance = mixture.classes.mean[twice], mixture.classes.covariance[twice]
     sizes = mixture.sizes[twice]

@@ -19,6 +19,7 @@ from napari_ihmrf.model.image import Image
 from napari_ihmrf.model.lattice import single_cells
 from napari_ihmrf.model.mixture import Mixture
 from napari_ihmrf.model.posterior import LabelPrior
+from napari_ihmrf.model.proposals import broadest, split
 from napari_ihmrf.model.run import Run
 from napari_ihmrf.model.states import Pair, make_states, state_log_weights
 from napari_ihmrf.model.views import condense, sample_patches, sample_voxels
@@ -72,9 +73,20 @@ class TissueModel:
         return self._ladder.best_count
 
     def label(self, n_segments: int, run: Run) -> Fit:
-        """Hold the classes fixed, and fit the hidden field, β and the mixing weights."""
+        """Label the best mixture that has this many segments."""
         mixture, segment_of, _ = self._ladder.candidate(n_segments)
-        mixture = _tie_covariances(mixture)
+        fit = self._label(_tie_covariances(mixture), segment_of, run)
+        if n_segments <= self.best_count or len(np.unique(fit.field.rows())) == n_segments:
+            return fit
+        # The extra classes only reshaped the others' noise. Whoever asks for more wants to see them.
+        best = _tie_covariances(self._ladder.candidate(self.best_count).mixture)
+        while len(best) < n_segments:
+            best = split(best, broadest(best)[0])
+        return self._label(best, np.arange(n_segments), run) if len(best) == n_segments else fit
+
+    def _label(self, mixture: Mixture, segment_of: IntArray, run: Run) -> Fit:
+        """Hold the classes fixed, and fit the hidden field, β and the mixing weights."""
+        n_segments = int(segment_of.max()) + 1
         classes, row_of = self._voxel_classes(mixture), _rank_segments(mixture, segment_of)
         lattice, settings = self._image.lattice, self._settings
         field = Field(lattice, _within_reach(self._values, classes), n_segments)
@@ -107,7 +119,8 @@ class TissueModel:
                 probe_values, neighbours, gaussians, prior, beta_range
             )
             field.sweep(gaussians, prior, run)
-            converged = bool(trace) and abs(free_energy - trace[-1]) < _TOLERANCE
+            # On a few sites the updates can cycle, so the last few values are all compared.
+            converged = any(abs(free_energy - earlier) < _TOLERANCE for earlier in trace[-4:])
             trace.append(free_energy)
         field.freeze()
         return Fit(

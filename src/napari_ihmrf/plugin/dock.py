@@ -1,0 +1,215 @@
+"""The dock widget: open a scan, press Segment."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import napari
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QHideEvent
+from qtpy.QtWidgets import (
+    QFileDialog,
+    QInputDialog,
+    QLabel,
+    QMessageBox,
+    QProgressBar,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_ihmrf.errors import InputError
+from napari_ihmrf.io.contents import Entry, matching
+from napari_ihmrf.io.load import SUFFIXES, list_volumes
+from napari_ihmrf.plugin.form import Form
+from napari_ihmrf.plugin.jobs import Jobs
+from napari_ihmrf.plugin.layers import LayerData, volume_layer
+from napari_ihmrf.plugin.panel import ResultPanel, button, row_of
+from napari_ihmrf.plugin.results import Results
+from napari_ihmrf.progress import Progress
+from napari_ihmrf.samples import sample_path
+from napari_ihmrf.table import count_in_words
+
+
+class SegmentationDock(QScrollArea):
+    """Lays the parts out, and asks the user what they cannot decide."""
+
+    def __init__(self, napari_viewer: "napari.viewer.Viewer") -> None:
+        super().__init__()
+        # napari's proxy wraps each layer anew, so that none would be identical to itself.
+        self._viewer = viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self.jobs = Jobs(self)
+        self.results = Results(viewer, self.jobs)
+        self.form, self.panel = Form(viewer), ResultPanel()
+        self.run_button = button(
+            "Segment", "Segment the image, and choose the number of segments.", self.segment
+        )
+        self.run_button.setStyleSheet("font-weight: bold; padding: 6px")
+        self.cancel_button = button(
+            "Cancel", "Stop, and leave the layers as they were.", self.jobs.cancel
+        )
+        self.progress = QProgressBar()
+        self.message = QLabel()
+        self.message.setWordWrap(True)
+        self.message.setTextFormat(Qt.TextFormat.PlainText)
+        self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.message.setMinimumWidth(1)
+        self._lay_out()
+        self._connect()
+        self._set_running(False)
+        self._show_result()
+        self._say("", False)
+
+    def open(self, path: str | Path) -> None:
+        """Add the volume at a path, asking which if there are several."""
+        self.jobs.start(lambda _: list_volumes(path), self._open_entry)
+        self._begin(f"Reading {Path(path).name}")
+
+    def segment(self) -> None:
+        """Segment what the form asks for."""
+        try:
+            request = self.form.request()
+        except InputError as error:
+            self._say(str(error), True)
+            return
+        self.results.segment(self.form.image.value, request)
+        self._begin("Starting")
+
+    def hideEvent(self, event: QHideEvent | None) -> None:  # noqa: N802
+        """Closing the dock or the viewer ends the run. Minimising, which is spontaneous, does not."""
+        if event and not event.spontaneous():
+            self.jobs.cancel()
+        super().hideEvent(event)
+
+    def _lay_out(self) -> None:
+        content = QWidget()
+        layout = QVBoxLayout(content)
+        layout.setContentsMargins(6, 4, 6, 4)
+        layout.setSpacing(4)
+        self._openers = (
+            button(
+                "Open file…", "NIfTI, DICOM, MGZ, NRRD, MetaImage or a picture.", self._ask_for_file
+            ),
+            button(
+                "DICOM folder…", "A folder of DICOM files, with any below it.", self._ask_for_folder
+            ),
+            button("Sample", "A skull-stripped T1 brain.", lambda: self.open(sample_path())),
+        )
+        layout.addLayout(row_of(*self._openers))
+        layout.addWidget(self.form)
+        layout.addLayout(row_of(self.run_button, self.progress, self.cancel_button))
+        layout.addWidget(self.message)
+        layout.addWidget(self.panel, 3)
+        layout.addStretch(1)
+        self.setWidget(content)
+        self.setWidgetResizable(True)
+        self.setMinimumWidth(330)
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+
+    def _connect(self) -> None:
+        jobs, panel, results = self.jobs, self.panel, self.results
+        jobs.progressed.connect(self._show_progress)
+        jobs.said.connect(self._say)
+        jobs.ended.connect(lambda _: self._set_running(False))
+        results.changed.connect(self._show_result)
+        panel.isolated.connect(results.isolate)
+        panel.renamed.connect(results.rename)
+        panel.count_asked.connect(self._with_progress(results.step_to, "Labelling"))
+        panel.merge_asked.connect(self._with_progress(results.merge, "Merging"))
+        panel.map_asked.connect(self._with_progress(results.add_maps, "Making the layers"))
+        panel.copy_asked.connect(results.copy)
+        panel.save_asked.connect(self._ask_where_to_save)
+
+    def _with_progress(self, start: Callable[..., None], stage: str) -> Callable[..., None]:
+        def started(argument: object) -> None:
+            start(argument)
+            self._begin(stage)
+
+        return started
+
+    def _begin(self, stage: str) -> None:
+        self._set_running(True)
+        self._show_progress(Progress(stage, 0))
+
+    def _set_running(self, running: bool) -> None:
+        if not running and not self.progress.isHidden():
+            self._say("", False)
+        self.run_button.setVisible(not running)
+        self.progress.setVisible(running)
+        self.cancel_button.setVisible(running)
+        for widget in self.panel, *self._openers:
+            widget.setEnabled(not running)
+
+    def _show_progress(self, progress: Progress) -> None:
+        count = f": {count_in_words(progress.n_segments)}" if progress.n_segments else ""
+        self.progress.setValue(round(100 * progress.fraction))
+        self._say(progress.stage + count, False)
+
+    def _say(self, text: str, is_error: bool) -> None:
+        self.message.setText(text)
+        self.message.setVisible(bool(text))
+        style = "border-left: 3px solid #d55e00; padding-left: 4px" if is_error else ""
+        if style != self.message.styleSheet():
+            self.message.setStyleSheet(style)
+
+    def _show_result(self) -> None:
+        shown = self.results.current
+        self.panel.setVisible(shown is not None)
+        if shown and shown.measured:
+            self.panel.describe(shown.measured)
+
+    def _ask_for_file(self) -> None:
+        patterns = " ".join(f"*{suffix}" for suffix in (*SUFFIXES, ".dcm"))
+        path, _ = QFileDialog.getOpenFileName(
+            self, "Open a scan", "", f"Images ({patterns});;All files (*)"
+        )
+        if path:
+            self.open(path)
+
+    def _ask_for_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Open a DICOM folder"):
+            self.open(folder)
+
+    def _open_entry(self, entries: list[Entry]) -> None:
+        entries = matching(entries, None)
+        titles = list(map(str, entries))
+        title, accepted = titles[0], True
+        if len(entries) > 1:
+            title, accepted = QInputDialog.getItem(
+                self, "Choose a volume", "There are several:", titles, 0, False
+            )
+        if accepted:
+            entry = entries[titles.index(title)]
+            self.jobs.start(lambda _: volume_layer(entry.load()), self._add_opened)
+            self._begin("Reading the voxels")
+
+    def _add_opened(self, layer_data: LayerData) -> None:
+        layer = self._viewer.add_layer(napari.layers.Layer.create(*layer_data))
+        if layer in self.form.image.choices:
+            self.form.image.value = layer
+            self._viewer.dims.set_point(range(-layer.ndim, 0), layer.extent.world.mean(axis=0))
+
+    def _ask_where_to_save(self) -> None:
+        assert self.results.current
+        inputs = self.results.current.result.inputs
+        start = str(Path(inputs.grid.path).parent) if inputs.grid.path else ""
+        if folder := QFileDialog.getExistingDirectory(self, "Save the result in a folder", start):
+            stem = f"{inputs.stem}_dseg"
+            exists = any(path.name.startswith(f"{stem}.") for path in Path(folder).iterdir())
+            question = "Replace the result that this folder already has for this scan?"
+            if (
+                not exists
+                or QMessageBox.question(self, "Replace?", question)
+                == QMessageBox.StandardButton.Yes
+            ):
+                self.results.save(Path(folder), overwrite=exists)
+                self._begin("Saving")
+
+
+def view(path: str | None) -> None:
+    """Open napari with the dock in place, and wait until it is closed."""
+    viewer = napari.Viewer(title="napari-ihmrf")
+    _, dock = viewer.window.add_plugin_dock_widget("napari-ihmrf", "Segment")
+    if path:
+        dock.open(path)
+    napari.run()

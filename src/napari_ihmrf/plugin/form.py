@@ -1,0 +1,181 @@
+"""The dock's fields: what to segment, and how."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from magicgui import widgets
+from napari import Viewer
+from napari.layers import Image, Labels, Layer
+from qtpy.QtWidgets import QComboBox, QLabel, QVBoxLayout, QWidget
+from superqt import QCollapsible
+
+from napari_ihmrf.errors import InputError
+from napari_ihmrf.inputs import Inputs, read_inputs
+from napari_ihmrf.plugin.placement import Placement, Snapshot
+from napari_ihmrf.settings import Settings, parse_setting
+
+DERIVED = "ihmrf_derived"
+"""Marks, in its metadata, a layer that shows a result and so is not offered as an input."""
+
+_MASKS = [("automatic", "auto"), ("brain only", "brain"), ("every voxel", "none")]
+_VOLUME, _SLICE = "whole volume", "slice in view"
+_LABELS = {
+    "n_segments": "segments",
+    "max_segments": "at most",
+    "beta": "β",
+    "connectivity": "neighbours",
+}
+_WORDS = {None: "auto", True: "on", False: "off"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The form as it stood when Segment was pressed."""
+
+    image: Snapshot
+    channels: list[Snapshot]
+    mask: Snapshot | str
+    shown_slice: tuple[int, int] | None
+    settings: Settings
+
+    def read(self) -> tuple[Inputs, Placement]:
+        """Fetch the layers' values, which for a lazy layer is slow."""
+        placement = self.image.place()
+        volumes = [
+            placement.volume,
+            *(each.beside(self.image, placement) for each in self.channels),
+        ]
+        mask: Any = None if self.mask == "none" else self.mask
+        if isinstance(mask, Snapshot):
+            mask = mask.beside(self.image, placement)
+        only_slice = None
+        if self.shown_slice:
+            shown, index = self.shown_slice
+            axis, flipped = (each[shown] for each in placement.orientation)
+            only_slice = axis, placement.volume.shape[axis] - 1 - index if flipped else index
+        return read_inputs(volumes, mask, only_slice=only_slice), placement
+
+
+class Form(QWidget):
+    """The inputs, and the settings folded away beneath them."""
+
+    def __init__(self, viewer: Viewer) -> None:
+        super().__init__()
+        self._viewer = viewer
+        self.image = widgets.ComboBox(
+            label="image", choices=lambda _: self._layers(Image), tooltip="The scan to segment."
+        )
+        self.mask = widgets.ComboBox(
+            label="mask",
+            choices=lambda _: _MASKS + self._layers(Labels),
+            tooltip="'automatic' leaves out the padding or air, and 'brain only' the rest of the "
+            "head too. A Labels layer keeps the voxels that you have painted.",
+        )
+        self.extent = widgets.ComboBox(
+            label="extent", choices=[_VOLUME, _SLICE], tooltip="A slice is segmented as a 2D image."
+        )
+        self.channels = widgets.Select(
+            label="channels",
+            choices=lambda _: [
+                each for each in self._layers(Image) if each[1] is not self.image.value
+            ],
+            tooltip="Click further images of the same subject, such as T2 or FLAIR, to use them too.",
+        )
+        self.channels.native.setSelectionMode(self.channels.native.SelectionMode.MultiSelection)
+        self.channels.max_height = 54
+        self.settings = widgets.Container(
+            widgets=[_setting_field(each) for each in fields(Settings)]
+        )
+        self._inputs = widgets.Container(
+            widgets=[self.image, self.channels, self.mask, self.extent]
+        )
+        for label in self._inputs.native.findChildren(QLabel):
+            label.setFixedWidth(label.fontMetrics().horizontalAdvance("channels__"))
+
+        self.advanced = QCollapsible("Settings")
+        self.advanced.addWidget(self.settings.native)
+        layout = QVBoxLayout(self)
+        layout.addWidget(self._inputs.native)
+        layout.addWidget(self.advanced)
+        for each in (
+            layout,
+            self._inputs.native.layout(),
+            self.settings.native.layout(),
+            self.advanced.layout(),
+        ):
+            each.setContentsMargins(0, 0, 0, 0)
+            each.setSpacing(3)
+        # A long layer name must not widen the dock.
+        for box in self.findChildren(QComboBox):
+            box.setSizeAdjustPolicy(
+                QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+            )
+
+        events = viewer.layers.events
+        events.inserted.connect(self._on_inserted)
+        for event in events.removed, events.renamed:
+            event.connect(self._refresh)
+        self.image.changed.connect(self._refresh_channels)
+        self._refresh()
+
+    def request(self) -> Request:
+        """What the fields ask for."""
+        image: Image | None = self.image.value
+        if image is None:
+            raise InputError(
+                "There is no image to segment. Open a file, a DICOM folder or the sample."
+            )
+        values = {field.name: field.value for field in self.settings}
+        typed = {
+            name: parse_setting(name, text)
+            for name, text in values.items()
+            if isinstance(text, str)
+        }
+        mask = self.mask.value
+        return Request(
+            Snapshot.of(image),
+            [Snapshot.of(layer) for layer in self.channels.value],
+            mask if isinstance(mask, str) else Snapshot.of(mask),
+            self._slice_in_view(image) if self.extent.value == _SLICE and image.ndim == 3 else None,
+            Settings(**(values | typed)),
+        )
+
+    def _slice_in_view(self, image: Image) -> tuple[int, int]:
+        dims = self._viewer.dims
+        hidden = [axis - (dims.ndim - 3) for axis in dims.not_displayed if axis >= dims.ndim - 3]
+        if len(hidden) != 1:
+            raise InputError(
+                "No slice is in view. Switch the viewer to 2D, or segment the whole volume."
+            )
+        index = round(image.world_to_data(dims.point)[hidden[0]])
+        if index not in range(image.level_shapes[0][hidden[0]]):
+            raise InputError(
+                f"The slice in view lies outside '{image.name}'. Move to one inside it."
+            )
+        return hidden[0], index
+
+    def _layers(self, kind: type[Layer]) -> list[tuple[str, Layer]]:
+        layers = [each for each in self._viewer.layers if isinstance(each, kind)]
+        return [(each.name, each) for each in layers if DERIVED not in each.metadata]
+
+    def _on_inserted(self, event: Any) -> None:
+        if DERIVED not in event.value.metadata:
+            self._refresh()
+
+    def _refresh(self, *_: object) -> None:
+        self._inputs.reset_choices()
+        self._refresh_channels()
+
+    def _refresh_channels(self, *_: object) -> None:
+        self.channels.reset_choices()
+        self.channels.visible = bool(self.channels.choices)
+
+
+def _setting_field(setting: Any) -> widgets.Widget:
+    label = _LABELS.get(setting.name, setting.name.replace("_", " "))
+    common = {"name": setting.name, "label": label, "tooltip": setting.metadata["help"]}
+    if choices := setting.metadata.get("choices"):
+        return widgets.ComboBox(choices=[_WORDS.get(c, str(c)) for c in choices], **common)
+    return widgets.LineEdit(
+        value="auto" if setting.default is None else str(setting.default), **common
+    )

@@ -1,0 +1,200 @@
+"""The part of the dock that describes a result. It only shows, and signals what the user asks."""
+
+from collections.abc import Callable
+from functools import partial
+
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QColor, QIcon, QPixmap
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QHBoxLayout,
+    QHeaderView,
+    QLabel,
+    QMenu,
+    QPushButton,
+    QTableWidget,
+    QTableWidgetItem,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_ihmrf.plugin.plots import EvidencePlot, HistogramPlot
+from napari_ihmrf.plugin.shown import MAPS, Measured
+from napari_ihmrf.settings import MOST_SEGMENTS
+from napari_ihmrf.table import Segment, count_in_words
+
+_COLUMNS = ("name", "mL", "share", "mean", "SD")
+_ROW_HEIGHT = 22
+_MOST_ROWS = 6
+
+
+def button(text: str, tooltip: str, action: Callable[[], object] | None = None) -> QPushButton:
+    """A button that calls its action with no arguments."""
+    made = QPushButton(text)
+    made.setToolTip(tooltip)
+    if action:
+        made.clicked.connect(lambda: action())
+    return made
+
+
+def row_of(*widgets: QWidget) -> QHBoxLayout:
+    """Widgets side by side."""
+    layout = QHBoxLayout()
+    for widget in widgets:
+        layout.addWidget(widget)
+    return layout
+
+
+class ResultPanel(QWidget):
+    """The count, the table, the plots, and what can be done with them."""
+
+    count_asked = Signal(int)
+    isolated = Signal(int)
+    """A label, or 0 for all."""
+    renamed = Signal(int, str)
+    merge_asked = Signal(list)
+    map_asked = Signal(str)
+    save_asked = Signal()
+    copy_asked = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rows: list[Segment] = []
+        self._isolated = 0
+        self.count = QLabel()
+        self.count.setStyleSheet("font-size: 15pt; font-weight: bold")
+        self.count.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.fewer = button(
+            "Fewer", "Segment again with one segment fewer.", partial(self._step, -1)
+        )
+        self.more = button("More", "Segment again with one segment more.", partial(self._step, 1))
+        self.table = self._make_table()
+        self.histogram, self.evidence = HistogramPlot(), EvidencePlot()
+        self.histogram.setToolTip(
+            "Corrected values by segment. The curves are the fitted pure classes."
+        )
+        self.evidence.setToolTip("The log evidence for each count, in nats below the best.")
+        self.plots = QTabWidget()
+        self.plots.addTab(self.histogram, "Histogram")
+        self.plots.addTab(self.evidence, "Evidence")
+        self.merge = button(
+            "Merge", "Make one segment of the rows that you have Ctrl-clicked.", self._merge
+        )
+        maps = button("Add layer", "Show more of the result.")
+        menu = QMenu(maps)
+        for attribute, title in MAPS.items():
+            menu.addAction(title.capitalize(), partial(self.map_asked.emit, attribute))
+        maps.setMenu(menu)
+        save = button(
+            "Save…",
+            "Write the labels as they are on screen, with their table.",
+            self.save_asked.emit,
+        )
+        copies = (
+            button(
+                f"Copy as {kind}",
+                "Copy what repeats this run, without your edits.",
+                partial(self.copy_asked.emit, kind),
+            )
+            for kind in ("Python", "command")
+        )
+
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        heading = row_of(self.fewer, self.count, self.more)
+        heading.setStretch(1, 1)
+        layout.addLayout(heading)
+        layout.addWidget(self.table)
+        layout.addWidget(self.plots, 1)
+        layout.addLayout(row_of(self.merge, maps, save))
+        layout.addLayout(row_of(*copies))
+
+    def describe(self, measured: Measured) -> None:
+        """Show a result."""
+        result = measured.result
+        if [row.label for row in self._rows] != [row.label for row in result.table]:
+            self.table.clearSelection()
+        self._rows = result.table
+        self.count.setText(count_in_words(len(self._rows)))
+        self.fewer.setEnabled(len(self._rows) > 1)
+        self.more.setEnabled(len(self._rows) < MOST_SEGMENTS)
+        self.table.blockSignals(True)
+        self.table.setRowCount(len(self._rows))
+        for index, row in enumerate(self._rows):
+            for column, item in enumerate(_items(row)):
+                self.table.setItem(index, column, item)
+        self.table.blockSignals(False)
+        self.table.setFixedHeight((min(len(self._rows), _MOST_ROWS) + 1) * _ROW_HEIGHT + 6)
+        self.histogram.histogram = measured.histogram
+        self.evidence.evidence, self.evidence.shown = result.evidence, len(self._rows)
+        self.plots.update()
+        self._on_selection()
+
+    def _make_table(self) -> QTableWidget:
+        table = QTableWidget(0, len(_COLUMNS))
+        table.setHorizontalHeaderLabels(_COLUMNS)
+        table.setToolTip(
+            "Click a row to see it alone, and again to see all. Double-click a name to change it."
+        )
+        table.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+        table.setShowGrid(False)
+        rows, columns = table.verticalHeader(), table.horizontalHeader()
+        assert rows is not None
+        assert columns is not None
+        rows.hide()
+        rows.setMinimumSectionSize(_ROW_HEIGHT)
+        rows.setDefaultSectionSize(_ROW_HEIGHT)
+        columns.setFixedHeight(_ROW_HEIGHT)
+        columns.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        columns.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        table.cellClicked.connect(self._on_click)
+        table.itemSelectionChanged.connect(self._on_selection)
+        table.itemChanged.connect(
+            lambda item: self.renamed.emit(self._rows[item.row()].label, item.text())
+        )
+        return table
+
+    def _selected(self) -> list[int]:
+        rows = sorted({index.row() for index in self.table.selectedIndexes()})
+        return [self._rows[row].label for row in rows]
+
+    def _on_click(self, row: int) -> None:
+        label = self._rows[row].label
+        if label == self._isolated:
+            self.table.clearSelection()
+        elif self._selected() == [label]:
+            self._isolate(label)
+
+    def _on_selection(self) -> None:
+        self.merge.setEnabled(len(self._selected()) > 1)
+        if self._isolated and self._selected() != [self._isolated]:
+            self._isolate(0)
+
+    def _isolate(self, label: int) -> None:
+        self._isolated = label
+        self.isolated.emit(label)
+
+    def _step(self, change: int) -> None:
+        self.count_asked.emit(len(self._rows) + change)
+
+    def _merge(self) -> None:
+        self.merge_asked.emit(self._selected())
+
+
+def _items(row: Segment) -> list[QTableWidgetItem]:
+    swatch = QPixmap(14, 14)
+    swatch.fill(QColor(row.colour))
+    items = [QTableWidgetItem(QIcon(swatch), row.name)]
+    for text in (
+        f"{row.volume_ml:.4g}",
+        f"{row.share:.1%}",
+        f"{row.mean[0]:.4g}",
+        f"{row.sd[0]:.3g}",
+    ):
+        item = QTableWidgetItem(text)
+        item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
+        item.setTextAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        items.append(item)
+    return items

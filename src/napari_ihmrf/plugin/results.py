@@ -1,0 +1,243 @@
+"""What happens when the user acts: runs, previews and edits, and the layers that they make."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari import Viewer
+from napari.layers import Image, Layer
+from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtWidgets import QApplication
+
+from napari_ihmrf.arrays import LabelArray
+from napari_ihmrf.plugin.form import Request
+from napari_ihmrf.plugin.jobs import Jobs
+from napari_ihmrf.plugin.layers import LayerData
+from napari_ihmrf.plugin.placement import same_place
+from napari_ihmrf.plugin.shown import Measured, Shown
+from napari_ihmrf.progress import ProgressCallback
+
+if TYPE_CHECKING:
+    from napari_ihmrf.result import Segmentation
+
+# The table follows the brush after a pause this long.
+_PAINT_PAUSE_MS = 150
+
+
+class _Run:
+    """A segmentation in progress."""
+
+    def __init__(self, image: Image, earlier: Shown | None) -> None:
+        self.image = image
+        self.shown = earlier
+        """The layer that it will fill, once there is one."""
+        self.placement = earlier and earlier.placement
+        self.has_previewed = False
+
+
+class Results(QObject):
+    """The results in a viewer, one of which is current."""
+
+    changed = Signal()
+    """`current` is another, or has been measured again."""
+
+    def __init__(self, viewer: Viewer, jobs: Jobs) -> None:
+        super().__init__(jobs)
+        self._viewer, self._jobs = viewer, jobs
+        self._all: dict[Layer, Shown] = {}
+        self._run: _Run | None = None
+        self._painted: set[Shown] = set()
+        self.current: Shown | None = None
+        self._paint_timer = QTimer(self)
+        self._paint_timer.setSingleShot(True)
+        self._paint_timer.timeout.connect(self._follow_paint)
+        jobs.previewed.connect(self._preview)
+        jobs.ended.connect(self._on_ended)
+        viewer.layers.events.removed.connect(self._on_removed)
+        viewer.layers.selection.events.active.connect(self._on_selected)
+
+    def segment(self, image: Image, request: Request) -> None:
+        """Start a run. It takes over the layer of an earlier one only if nothing would be lost."""
+        run = _Run(image, self._replaceable(image) if request.shown_slice is None else None)
+
+        def work(progress: ProgressCallback) -> Measured:
+            from napari_ihmrf.segment import (
+                segment_inputs,
+            )  # imports numba, so not on the GUI thread
+
+            inputs, run.placement = request.read()
+            return Measured.of(segment_inputs(inputs, request.settings, progress))
+
+        self._start(run, work)
+
+    def step_to(self, n_segments: int) -> None:
+        """Label the current result's image with another count."""
+        shown = self._current()
+        result, run = shown.result, _Run(shown.image, shown if shown.is_replaceable else None)
+        run.placement = shown.placement
+        self._start(run, lambda progress: Measured.of(result.with_n_segments(n_segments, progress)))
+
+    def isolate(self, label: int) -> None:
+        """Show one segment alone or, for 0, all."""
+        if self.current:
+            self.current.layer.selected_label = label or self.current.layer.selected_label
+            self.current.layer.show_selected_label = bool(label)
+
+    def rename(self, label: int, name: str) -> None:
+        """Name a segment. An empty name, or one that another has, is refused."""
+        shown, name = self._current(), " ".join(name.split())
+        if name and name not in shown.result.names:
+            shown.names[label], shown.is_touched = name, True
+        else:
+            self._jobs.said.emit("Each segment needs a name of its own.", True)
+        self._describe(shown, shown.measured)
+
+    def merge(self, labels: list[int]) -> None:
+        """Make one segment of several."""
+        shown = self._current()
+
+        def done(measured: Measured) -> None:
+            shown.is_touched = True
+            shown.show(measured)
+            self.changed.emit()
+
+        self._with_edits(shown, lambda result: Measured.of(result.merged(labels)), done)
+
+    def add_maps(self, attribute: str) -> None:
+        """Add the layers of one of `MAPS`."""
+        shown = self._current()
+        self._with_edits(
+            shown,
+            partial(shown.maps, attribute=attribute, place=same_place(shown.layer)),
+            self.add_layers,
+        )
+
+    def add_layers(self, layers: list[LayerData]) -> None:
+        """Add one layer at each turn of the event loop, so that the window stays alive."""
+        for layer in layers:
+            QTimer.singleShot(0, lambda layer=layer: self._viewer.add_layer(Layer.create(*layer)))
+
+    def save(self, folder: Path, *, overwrite: bool) -> None:
+        """Write what is on screen."""
+
+        def done(paths: list[Path]) -> None:
+            self._jobs.said.emit(
+                f"Saved {paths[0].name}, its table and its record in {folder}.", False
+            )
+
+        self._with_edits(
+            self._current(), lambda result: result.save(folder, overwrite=overwrite), done
+        )
+
+    def copy(self, kind: str) -> None:
+        """Put the Python or the command that repeats the current run on the clipboard."""
+        from napari_ihmrf.repeat import as_command, as_python
+
+        def done(text: str) -> None:
+            if clipboard := QApplication.clipboard():
+                clipboard.setText(text)
+            self._jobs.said.emit(f"Copied:\n{text}", False)
+
+        result = self._current().result
+        self._jobs.start(lambda _: (as_python if kind == "Python" else as_command)(result), done)
+
+    def _current(self) -> Shown:
+        assert self.current
+        return self.current
+
+    def _replaceable(self, image: Image) -> Shown | None:
+        shown = self.current
+        if shown and shown.image is image and shown.is_replaceable:
+            same = all(
+                str(value) == str(same_place(image)[key])
+                for key, value in same_place(shown.layer).items()
+            )
+            return shown if same and not shown.result.inputs.keywords["only_slice"] else None
+        return None
+
+    def _with_edits(
+        self, shown: Shown, work: Callable[["Segmentation"], Any], done: Callable[[Any], None]
+    ) -> None:
+        """Work on the result as it is on screen at this moment."""
+        result, labels = shown.result, shown.labels().copy(order="K")
+        self._jobs.start(lambda _: work(result.painted(labels)), done)
+
+    def _start(self, run: _Run, work: Callable[[ProgressCallback], Measured]) -> None:
+        self._jobs.start(work, partial(self._finish, run))
+        self._run = run
+        if run.shown:
+            run.shown.layer.editable = False
+
+    def _layer_for(self, run: _Run, labels: LabelArray) -> Shown:
+        assert run.placement
+        if run.shown is None:
+            run.shown = Shown.new(labels, run.image, run.placement)
+            for other in self._all.values():
+                other.layer.visible &= other.image is not run.image
+            self._all[run.shown.layer] = run.shown
+            self._viewer.add_layer(run.shown.layer)
+            # Undo and redo announce themselves only by redrawing.
+            for event in "paint", "set_data":
+                getattr(run.shown.layer.events, event).connect(self._on_paint)
+        run.shown.placement = run.placement
+        return run.shown
+
+    def _preview(self, labels: LabelArray) -> None:
+        if run := self._run:
+            run.has_previewed = True
+            self._layer_for(run, labels).preview(labels)
+
+    def _finish(self, run: _Run, measured: Measured) -> None:
+        self.current = self._layer_for(run, measured.result.labels)
+        self.current.show(measured)
+        self.changed.emit()
+
+    def _on_ended(self, succeeded: bool) -> None:
+        """A run that fails or is cancelled leaves the viewer as it found it."""
+        run, self._run = self._run, None
+        if run and run.shown and not succeeded and run.shown.layer in self._all:
+            if run.shown.measured:
+                run.shown.show(run.shown.measured)
+            else:
+                self._viewer.layers.remove(run.shown.layer)
+                if self.current:
+                    self.current.layer.visible = True
+        if self._painted:
+            self._paint_timer.start(_PAINT_PAUSE_MS)
+
+    def _on_paint(self, event: Any) -> None:
+        if shown := self._all.get(event.source):
+            shown.is_touched |= event.type == "paint"
+            if shown.is_touched:
+                self._painted.add(shown)
+                self._paint_timer.start(_PAINT_PAUSE_MS)
+
+    def _follow_paint(self) -> None:
+        if self._painted and not self._jobs.busy:
+            shown = self._painted.pop()
+            self._with_edits(shown, Measured.of, partial(self._describe, shown))
+
+    def _describe(self, shown: Shown, measured: Measured | None) -> None:
+        assert measured
+        shown.describe(measured)
+        self.changed.emit()
+
+    def _on_selected(self, event: Any) -> None:
+        shown = self._all.get(event.value)
+        if shown and shown.measured and shown is not self.current:
+            self.current = shown
+            self.changed.emit()
+
+    def _on_removed(self, event: Any) -> None:
+        shown, run = self._all.pop(event.value, None), self._run
+        if run and (event.value is run.image or (shown and shown is run.shown)):
+            self._jobs.cancel()
+            self._jobs.said.emit("The run was cancelled, because its layer was removed.", False)
+        if shown:
+            self._painted.discard(shown)
+        if shown is self.current:
+            self.current = next(
+                (each for each in reversed(self._all.values()) if each.measured), None
+            )
+            self.changed.emit()

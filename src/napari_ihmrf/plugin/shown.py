@@ -1,0 +1,132 @@
+"""A segmentation on screen: its Labels layer, and the user's edits to it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.layers import Image, Labels
+
+from napari_ihmrf.arrays import Array, LabelArray
+from napari_ihmrf.io.orientation import display_range
+from napari_ihmrf.plugin.form import DERIVED
+from napari_ihmrf.plugin.layers import LayerData, label_colormap, label_features
+from napari_ihmrf.plugin.placement import KEY, Placement, same_place
+from napari_ihmrf.plugin.plots import Histogram
+from napari_ihmrf.table import count_in_words
+
+if TYPE_CHECKING:
+    from napari_ihmrf.result import Segmentation
+
+MAPS = {
+    "probabilities": "probabilities",
+    "fractions": "fractions",
+    "uncertainty": "uncertainty",
+    "corrected": "bias-corrected image",
+    "bias_field": "bias field",
+}
+"""The attributes of a result that can be shown as layers, and their titles."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A result with its table and histogram made, which is too slow for the GUI thread."""
+
+    result: "Segmentation"
+    histogram: Histogram
+
+    @classmethod
+    def of(cls, result: "Segmentation") -> "Measured":
+        """Do that work."""
+        return cls(result, Histogram.of(result))
+
+
+@dataclass(eq=False)
+class Shown:
+    """One Labels layer, and the result that it shows."""
+
+    layer: Labels
+    image: Image
+    placement: Placement
+    measured: Measured | None = None
+    """Nothing, while a first run is still being previewed."""
+    is_touched: bool = False
+    """Whether the user has painted, merged or renamed anything, which no run may discard."""
+    names: dict[int, str] = field(default_factory=dict)
+    """Those that the user has typed."""
+    _title: str = ""
+
+    @classmethod
+    def new(cls, labels: LabelArray, image: Image, placement: Placement) -> "Shown":
+        """A layer that lies on the image."""
+        layer = Labels(
+            placement.orientation.show(labels),
+            name="segmenting",
+            opacity=0.5,
+            metadata={KEY: placement, DERIVED: True},
+            colormap=label_colormap(),
+            **same_place(image),
+        )
+        return cls(layer, image, placement)
+
+    @property
+    def result(self) -> "Segmentation":
+        """As last measured, under the names on screen."""
+        assert self.measured
+        result = self.measured.result
+        result.names = [self.names.get(row.label, row.name) for row in result.table]
+        return result
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether it is still just as a run left it."""
+        if self.is_touched or not self.measured or self.layer.name != self._title:
+            return False
+        # Code in the console can change the array without napari's noticing.
+        return np.array_equal(self.labels(), self.result.labels)
+
+    def labels(self) -> Array:
+        """What the layer holds now, on the source's grid."""
+        return self.placement.orientation.restore(np.asarray(self.layer.data))
+
+    def preview(self, labels: LabelArray) -> None:
+        """Show the labels of a run that has not ended."""
+        self.layer.show_selected_label = False
+        self.layer.data = self.placement.orientation.show(labels)
+        self.layer.editable = False
+
+    def show(self, measured: Measured) -> None:
+        """Show a result. The layer gets a copy, since painting writes into it."""
+        self.layer.data = self.placement.orientation.show(measured.result.labels.copy(order="K"))
+        self.layer.editable = self.layer.visible = True
+        self.describe(measured)
+
+    def describe(self, measured: Measured) -> None:
+        """Bring the layer's name and features up to date with the labels that it already holds."""
+        self.measured = measured
+        if self._title in ("", self.layer.name):
+            self.layer.name = f"{count_in_words(self.result.n_segments)}: {self.image.name}"
+            self._title = self.layer.name
+        self.layer.features = label_features({row.label: row.name for row in self.result.table})
+
+    def maps(
+        self, result: "Segmentation", attribute: str, place: dict[str, Any]
+    ) -> list[LayerData]:
+        """Layer data for one of `MAPS`."""
+        images = getattr(result, attribute)
+        images = [images] if images.shape == result.labels.shape else list(images)
+        layers = []
+        for index, image in enumerate(images):
+            keywords = place | {"metadata": {KEY: self.placement, DERIVED: True}, "rgb": False}
+            keywords["name"] = MAPS[attribute] + (f" {index + 1}" if len(images) > 1 else "")
+            if attribute in ("probabilities", "fractions"):
+                keywords["name"] = f"{result.names[index]} {MAPS[attribute]}"
+                keywords |= {"contrast_limits": (0, 1), "colormap": result.table[index].colour}
+                keywords["blending"] = "additive" if index else "translucent"
+            elif attribute == "uncertainty":
+                keywords |= {"contrast_limits": (0, 0.5), "colormap": "magma"}
+            elif attribute == "bias_field":
+                keywords |= {"contrast_limits": (0.75, 1.25), "colormap": "PiYG"}
+            else:
+                keywords["contrast_limits"] = display_range(image)
+            layers.append((self.placement.orientation.show(image), keywords, "image"))
+        return layers

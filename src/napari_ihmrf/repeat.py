@@ -1,0 +1,70 @@
+"""The Python and the command that repeat a run."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_ihmrf.arrays import Array
+from napari_ihmrf.inputs import IN_MEMORY
+from napari_ihmrf.io import nifti
+from napari_ihmrf.settings import Settings
+
+if TYPE_CHECKING:
+    from napari_ihmrf.result import Segmentation
+
+_DEFAULTS = {"mask": "auto", **asdict(Settings())}
+
+
+def as_python(result: "Segmentation") -> str:
+    """A script that leaves the same labels in `result`."""
+    sources, keywords = _arguments(result)
+    arguments = [repr(sources[0] if len(sources) == 1 else sources)]
+    arguments += [f"{name}={value!r}" for name, value in keywords.items()]
+    return f"from napari_ihmrf import segment_volume\n\nresult = segment_volume({', '.join(arguments)})\n"
+
+
+def as_command(result: "Segmentation") -> str:
+    """A command that writes the same labels in the folder `out`."""
+    sources, keywords = _arguments(result)
+    words = ["ihmrf", "segment", *sources, "-o", "out"]
+    for name, value in keywords.items():
+        option, values = (
+            "--" + name.replace("_", "-"),
+            value if isinstance(value, list) else [value],
+        )
+        if name == "series":
+            words += [word for each in values for word in (option, each or "")]
+        else:
+            words += [option, *map(str, values)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _arguments(result: "Segmentation") -> tuple[list[str], dict[str, Any]]:
+    """What differs from the defaults. Inputs that came from no file are written to a new folder."""
+    inputs = result.inputs
+    keywords = inputs.keywords | asdict(result.settings)
+    sources = keywords.pop("source")
+    if IN_MEMORY in (*sources, keywords["mask"]):
+        folder = Path(tempfile.mkdtemp(prefix="ihmrf-inputs-"))
+
+        def written(name: str, data: Array) -> str:
+            (folder / f"{name}.nii.gz").write_bytes(nifti.encode(data, inputs.grid))
+            return str(folder / f"{name}.nii.gz")
+
+        if IN_MEMORY in sources:
+            # NIfTI has no 16-bit floats.
+            channels = (
+                c.astype(np.float32) if c.dtype == np.float16 else c for c in inputs.channels
+            )
+            sources = [written(f"channel{number}", c) for number, c in enumerate(channels, 1)]
+            keywords |= {"series": None, "channel_axis": None, "spacing": None}
+        if keywords["mask"] not in ("auto", "brain", None):
+            keywords["mask"] = written("mask", inputs.mask.view(np.uint8))
+    changed = {name: value for name, value in keywords.items() if value != _DEFAULTS.get(name)}
+    return [str(Path(source).absolute()) for source in sources], changed

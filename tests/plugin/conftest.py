@@ -1,0 +1,44 @@
+import os
+import sys
+
+import napari
+import pytest
+from qtpy.QtWidgets import QPushButton
+
+
+@pytest.fixture
+def viewer(qapp):
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        pytest.skip("needs a display: scripts/test provides one")
+    viewer = napari.Viewer()
+    yield viewer
+    if viewer is napari.current_viewer():
+        viewer.close()
+
+
+@pytest.fixture
+def dock(viewer):
+    return viewer.window.add_plugin_dock_widget("napari-ihmrf", "Segment")[1]
+
+
+@pytest.fixture
+def wait(qtbot, dock):
+    def until_idle():
+        qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=120_000)
+        qtbot.wait(10)
+
+    return until_idle
+
+
+@pytest.fixture
+def press(dock, wait):
+    """Click the button with this text, and wait for what it starts."""
+
+    def click(text):
+        (button,) = (each for each in dock.findChildren(QPushButton) if each.text() == text)
+        assert button.isVisible()
+        assert button.isEnabled()
+        button.click()
+        wait()
+
+    return click

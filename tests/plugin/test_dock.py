@@ -1,0 +1,321 @@
+import shlex
+import threading
+
+import dask.array as da
+import nibabel as nib
+import numpy as np
+import pytest
+from napari.layers import Labels
+from napari.utils.colormaps.standardize_color import transform_color
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QFileDialog, QInputDialog, QMessageBox
+
+from napari_ihmrf import load_volume, segment_volume
+from napari_ihmrf.cli import main
+from napari_ihmrf.model.run import Run
+from napari_ihmrf.phantoms import make_phantom
+from tests.dicom_files import write_series
+
+
+@pytest.fixture
+def opened(dock, scan, wait):
+    dock.open(scan)
+    wait()
+    return dock.form.image.value
+
+
+@pytest.fixture
+def segmented(viewer, opened, press):
+    press("Segment")
+    return viewer.layers[-1]
+
+
+@pytest.fixture
+def save(press, tmp_path, monkeypatch):
+    def saved_labels():
+        (tmp_path / "out").mkdir(exist_ok=True)
+        monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "out"))
+        press("Save…")
+        (path,) = (tmp_path / "out").glob("*_dseg.nii.gz")
+        return path
+
+    return saved_labels
+
+
+@pytest.fixture
+def paused(viewer, dock, opened, qtbot, monkeypatch):
+    """Starts a run that waits, with a preview on screen, until the event is set."""
+    resume, report = threading.Event(), Run.report
+
+    def pausing(run, stage, *rest):
+        report(run, stage, *rest)
+        if stage == "Labelling":
+            resume.wait(60)
+
+    def start():
+        monkeypatch.setattr(Run, "report", pausing)
+        monkeypatch.setattr("napari_ihmrf.plugin.jobs._SECONDS_BETWEEN_PREVIEWS", 0)
+        with qtbot.waitSignal(dock.jobs.previewed, timeout=120_000):
+            dock.run_button.click()
+        return resume
+
+    yield start
+    resume.set()
+
+
+def cell(dock, row, column):
+    return dock.panel.table.item(row, column).text()
+
+
+def click_row(qtbot, dock, row, modifier=Qt.KeyboardModifier.NoModifier):
+    table = dock.panel.table
+    place = table.visualItemRect(table.item(row, 2)).center()
+    qtbot.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, modifier, place)
+
+
+@pytest.mark.parametrize("kind", ["nifti", "dicom"])
+def test_from_opening_a_scan_to_reloading_its_labels(
+    viewer, dock, press, save, phantom, scan, tmp_path, monkeypatch, kind
+):
+    if kind == "nifti":
+        monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(scan), ""))
+        press("Open file…")
+        expected = segment_volume(scan)
+    else:
+        write_series(tmp_path / "in", phantom.image[::2])
+        write_series(tmp_path / "in", phantom.image, SeriesNumber=6)
+        monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "in"))
+        monkeypatch.setattr(QInputDialog, "getItem", lambda *arguments: (arguments[3][1], True))
+        press("DICOM folder…")
+        expected = segment_volume(tmp_path / "in", series=6)
+    press("Segment")
+
+    image, labels = viewer.layers
+    assert labels.name.startswith(dock.panel.count.text()) and "3 segments" in labels.name  # noqa: PT018
+    np.testing.assert_array_equal(labels.data > 0, image.data > 0)
+    np.testing.assert_allclose(labels.extent.world, image.extent.world)
+    for row in expected.table:
+        np.testing.assert_allclose(
+            labels.get_color(row.label), transform_color(row.colour)[0], atol=0.01
+        )
+    assert float(cell(dock, 1, 1)) == pytest.approx(expected.table[1].volume_ml, rel=1e-3)
+    path = save()
+    np.testing.assert_array_equal(nib.load(path).dataobj, expected.labels)
+    np.testing.assert_allclose(nib.load(path).affine, expected.affine, atol=1e-5)
+
+    (reloaded,) = viewer.open(path, plugin="napari-ihmrf")
+    np.testing.assert_array_equal(reloaded.data, labels.data)
+    np.testing.assert_allclose(reloaded.extent.world, labels.extent.world, atol=1e-4)
+    assert reloaded.features.equals(labels.features)
+
+
+def test_edits_are_measured_saved_and_never_discarded(
+    viewer, dock, segmented, press, save, qtbot, monkeypatch
+):
+    before = cell(dock, 2, 1)
+    segmented.brush_size = 9
+    segmented.paint((18, 22, 20), 5)
+    qtbot.waitUntil(lambda: dock.panel.table.rowCount() == 4)
+    assert float(cell(dock, 2, 1)) + float(cell(dock, 3, 1)) == pytest.approx(
+        float(before), abs=0.02
+    )
+    dock.panel.table.item(3, 0).setText("<b>lesion")
+    click_row(qtbot, dock, 0)
+    click_row(qtbot, dock, 1, Qt.KeyboardModifier.ControlModifier)
+    press("Merge")
+    edited = segmented.data.copy()
+    assert set(np.unique(edited)) == {0, 1, 3, 5}
+
+    path = save()
+    np.testing.assert_array_equal(np.flip(nib.load(path).dataobj).T, edited)
+    assert "5\t<b>lesion\t" in path.with_name("sub-01_dseg.tsv").read_text()
+    segmented.paint((18, 22, 20), 1)
+    monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.No)
+    np.testing.assert_array_equal(np.flip(nib.load(save()).dataobj).T, edited)
+
+    edited = segmented.data.copy()
+    press("Segment")
+    assert len(viewer.layers) == 3
+    np.testing.assert_array_equal(segmented.data, edited)
+    viewer.layers.selection.active = segmented
+    qtbot.waitUntil(lambda: cell(dock, dock.panel.table.rowCount() - 1, 0) == "<b>lesion")
+
+
+def test_undoing_a_stroke_restores_the_volumes(dock, segmented, qtbot):
+    before = cell(dock, 2, 1)
+    segmented.paint((18, 22, 20), 1)
+    qtbot.waitUntil(lambda: cell(dock, 2, 1) != before)
+    segmented.undo()
+    qtbot.waitUntil(lambda: cell(dock, 2, 1) == before)
+
+
+def test_the_count_steps_and_rows_isolate_in_one_layer(viewer, dock, segmented, press, qtbot):
+    for text, count in ("More", 4), ("Fewer", 3), ("Fewer", 2), ("Segment", 3):
+        press(text)
+        assert (len(viewer.layers), segmented.data.max(), segmented.name[0]) == (
+            2,
+            count,
+            str(count),
+        )
+    click_row(qtbot, dock, 1)
+    assert (segmented.show_selected_label, segmented.selected_label) == (True, 2)
+    qtbot.wait(QApplication.doubleClickInterval())
+    click_row(qtbot, dock, 1)
+    assert not segmented.show_selected_label
+
+
+def test_further_layers_lie_on_the_image(viewer, dock, segmented, wait):
+    for attribute in "probabilities", "fractions", "uncertainty", "corrected", "bias_field":
+        dock.panel.map_asked.emit(attribute)
+        wait()
+    assert len(viewer.layers) == 2 + 9
+    assert all(np.allclose(each.extent.world, segmented.extent.world) for each in viewer.layers)
+    np.testing.assert_array_equal(
+        viewer.layers["segment 3 probabilities"].data > 0.5, segmented.data == 3
+    )
+    assert len(dock.form.image.choices) == 1
+
+
+def test_a_painted_mask_and_the_slice_in_view_are_repeated_by_the_copies(
+    viewer, dock, opened, press, tmp_path, monkeypatch
+):
+    viewer._new_labels()
+    mask = viewer.layers[-1]
+    mask.data[:, 5:30, 3:25] = 1
+    viewer.dims.order = 1, 0, 2
+    viewer.dims.set_current_step(1, 17)
+    dock.form.mask.value, dock.form.extent.value = mask, "slice in view"
+    dock.form.settings.n_segments.value, dock.form.settings.connectivity.value = " 4", "4"
+    press("Segment")
+    expected = np.zeros(opened.data.shape, bool)
+    expected[:, 17, 3:25] = True
+    np.testing.assert_array_equal(viewer.layers[-1].data > 0, expected)
+    labels = np.flip(viewer.layers[-1].data).T
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    press("Copy as Python")
+    exec(QApplication.clipboard().text(), namespace := {})
+    np.testing.assert_array_equal(namespace["result"].labels, labels)
+    press("Copy as command")
+    assert main(shlex.split(QApplication.clipboard().text())[1:]) == 0
+    np.testing.assert_array_equal(load_volume("out/sub-01_dseg.nii.gz").data, labels)
+
+
+def test_further_images_are_channels_in_any_axis_order(viewer, dock, press, wait, tmp_path):
+    channels = make_phantom((30, 34, 26), layout="blobs", n_channels=2).channels
+    paths = [tmp_path / "a.nii", tmp_path / "b.nii"]
+    nib.save(nib.Nifti1Image(channels[0], np.diag([1, 2, 1.5, 1])), paths[0])
+    nib.save(
+        nib.Nifti1Image(channels[1], np.diag([1, 2, 1.5, 1])).as_reoriented(
+            [[2, 1], [0, -1], [1, 1]]
+        ),
+        paths[1],
+    )
+    first, second = (viewer.open(path, plugin="napari-ihmrf")[0] for path in paths)
+    dock.form.image.value = first
+    dock.form.channels.value = [second]
+    press("Segment")
+    np.testing.assert_array_equal(
+        dock.results.current.result.fractions, segment_volume(paths).fractions
+    )
+
+
+FLAT = make_phantom((50, 60), layout="cells", n_channels=3)
+SOLID = make_phantom((24, 28, 32))
+
+
+@pytest.mark.parametrize(
+    ("data", "keywords", "truth", "voxel_ml"),
+    [
+        (SOLID.image, {"scale": (3, 1, 1), "translate": (5, 6, 7)}, SOLID, 0.003),
+        (SOLID.image, {"affine": np.diag([2, -1, -2, 1])}, SOLID, 0.004),
+        (SOLID.image, {"scale": (500,) * 3, "units": "um"}, SOLID, 0.000125),
+        (da.from_array(SOLID.image, 10), {}, SOLID, 0.001),
+        ([SOLID.image, SOLID.image[::2, ::2, ::2]], {"multiscale": True}, SOLID, 0.001),
+        (np.stack(FLAT.channels, -1).astype(np.uint8), {"rgb": True, "rotate": 30}, FLAT, 0.001),
+    ],
+)
+def test_labels_lie_on_any_layer(viewer, dock, press, data, keywords, truth, voxel_ml):
+    image = viewer.add_image(data, **keywords)
+    press("Segment")
+    labels = viewer.layers[-1]
+    assert np.mean(labels.data == truth.labels) > 0.99
+    point = (3, 4, 5)[: image.ndim]
+    np.testing.assert_allclose(labels.data_to_world(point), image.data_to_world(point), atol=1e-9)
+    total = sum(row.volume_ml for row in dock.results.current.result.table)
+    assert total == pytest.approx(np.count_nonzero(truth.labels) * voxel_ml, rel=1e-4)
+
+
+def test_errors_appear_in_the_dock_in_words(viewer, dock, press, wait, tmp_path):
+    press("Segment")
+    assert "no image" in dock.message.text()
+    dock.open(tmp_path / "<b>absent.nii")
+    wait()
+    assert "<b>absent.nii does not exist" in dock.message.text()
+    viewer.add_image(np.zeros((9, 9)))
+    press("Segment")
+    assert "0 everywhere" in dock.message.text()
+    dock.form.settings.beta.value = "strong"
+    press("Segment")
+    assert "beta must be" in dock.message.text()
+    assert len(viewer.layers) == 1
+
+
+def test_cancelling_leaves_no_layer_and_the_next_run_works(viewer, dock, paused, press):
+    resume = paused()
+    assert isinstance(viewer.layers[-1], Labels)
+    assert "3 segments" in dock.message.text()
+    press("Cancel")
+    assert len(viewer.layers) == 1
+    resume.set()
+    press("Segment")
+    assert viewer.layers[-1].data.max() == 3
+
+
+def test_cancelling_puts_the_earlier_result_back(viewer, dock, segmented, paused, press):
+    before = segmented.data.copy()
+    dock.form.settings.n_segments.value = "2"
+    paused()
+    assert segmented.data.max() == 2
+    press("Cancel")
+    np.testing.assert_array_equal(segmented.data, before)
+    assert segmented.editable
+
+
+@pytest.mark.parametrize("closing", ["dock", "viewer"])
+def test_closing_ends_the_run(viewer, dock, paused, closing):
+    resume, (job, future) = paused(), dock.jobs._current
+    if closing == "dock":
+        viewer.window.remove_dock_widget(dock)
+        assert len(viewer.layers) == 1
+    else:
+        viewer.close()
+    assert job.cancelled.is_set()
+    resume.set()
+    assert type(future.exception(30)).__name__ == "Cancelled"
+
+
+def test_a_result_lands_on_its_own_image_or_on_none(viewer, dock, opened, paused, wait):
+    resume = paused()
+    opened.name = "renamed"
+    other = viewer.add_image(np.ones((5, 6, 7)))
+    dock.form.image.value = other
+    resume.set()
+    wait()
+    assert viewer.layers["3 segments: renamed"].data.shape == opened.data.shape
+
+    viewer.layers.remove("3 segments: renamed")
+    resume.clear()
+    dock.form.image.value = opened
+    paused()
+    viewer.layers.remove(opened)
+    resume.set()
+    wait()
+    assert list(viewer.layers) == [other]
+
+
+def test_the_dock_fits_a_small_screen(viewer, dock, segmented, qtbot):
+    viewer.window.resize(1366, 768)
+    qtbot.waitUntil(lambda: dock.verticalScrollBar().maximum() == 0)
+    assert dock.widget().minimumSizeHint().width() <= dock.viewport().width()
