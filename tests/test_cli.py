@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -25,7 +26,7 @@ def test_the_sample_brain_has_three_segments(tmp_path, capsys):
     assert run("segment", sample_path(), "-o", tmp_path) == 0
     printed = capsys.readouterr().out
     assert printed.startswith("3 segments\n")
-    assert printed.count(" mL") == 3
+    assert re.findall(r"(\w+) +[\d.]+ mL", printed) == ["CSF", "GM", "WM", "brain", "total"]
     source, labels = nib.load(sample_path()), nib.load(tmp_path / "colin27_T1w_dseg.nii.gz")
     np.testing.assert_array_equal(labels.get_fdata() > 0, source.get_fdata() > 0)
     np.testing.assert_array_equal(labels.affine, source.affine)

@@ -33,7 +33,10 @@ def test_labels_and_uncertainty_follow_the_probabilities(result):
 
 def test_merging_adds_volumes_and_keeps_the_other_labels(result):
     merged = result.merged([1, 2])
-    assert [(row.label, row.name) for row in merged.table] == [(1, "segment 1"), (3, "segment 3")]
+    assert [(row.label, row.name) for row in merged.table] == [
+        (1, "segment 1 + segment 2"),
+        (3, "segment 3"),
+    ]
     assert volumes(merged) == pytest.approx([volumes(result)[:2].sum(), volumes(result)[2]])
     assert set(np.unique(merged.labels)) == {0, 1, 3}
     assert result.n_segments == 3

@@ -3,7 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from napari_ihmrf.errors import Cancelled, ConvergenceWarning, InputError, ResampledWarning
+from napari_ihmrf.errors import (
+    Cancelled,
+    ConvergenceWarning,
+    InputError,
+    ResampledWarning,
+    WholeHeadWarning,
+)
 from napari_ihmrf.progress import Progress
 from napari_ihmrf.settings import Settings
 
@@ -24,6 +30,7 @@ __all__ = [
     "Segmentation",
     "Settings",
     "Volume",
+    "WholeHeadWarning",
     "load_volume",
     "segment_volume",
 ]

@@ -15,12 +15,12 @@ from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.progress import ProgressCallback
 from napari_ihmrf.settings import EXTRAS, Settings, parse_setting
-from napari_ihmrf.table import Segment, count_in_words
+from napari_ihmrf.table import Segment, count_in_words, volume_in_words
 
 _EXAMPLES = """examples:
   ihmrf segment sub-01_T1w.nii.gz -o out
   ihmrf segment t1.nii.gz t2.nii.gz flair.nii.gz --mask mask.nii.gz -o out
-  ihmrf segment dicom_folder --series 301 --extras fractions corrected -o out
+  ihmrf segment dicom_folder --mask brain --extras qc fractions -o out
 """
 
 
@@ -85,8 +85,14 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--mask",
         default="auto",
-        metavar="{auto,none,FILE}",
-        help="'auto', the default, leaves out the padding. A file keeps the voxels where it is not 0.",
+        metavar="{auto,brain,none,FILE}",
+        help="'auto', the default, leaves out the padding, and the air round a head. 'brain' extracts the brain. A file keeps the voxels where it is not 0.",
+    )
+    add(
+        "--priors",
+        nargs="+",
+        metavar="{mni,FILE}",
+        help="'mni' registers the ICBM152 tissue maps. Or give probability maps of your own.",
     )
     add(
         "--series",
@@ -150,14 +156,20 @@ def _segment(options: argparse.Namespace) -> None:
     series = options.series[0] if len(options.series or ()) == 1 else options.series
     folder = options.output.expanduser()
     inputs = read_inputs(
-        options.inputs, mask, series, options.spacing, options.channel_axis, options.only_slice
+        options.inputs,
+        mask,
+        series,
+        options.spacing,
+        options.channel_axis,
+        options.only_slice,
+        options.priors,
     )
     check_folder(inputs, folder, options.extras, overwrite=options.overwrite)
     with _progress_bar(quiet=options.quiet) as progress:
         result = segment_inputs(inputs, settings, progress)
     paths = result.save(folder, extras=options.extras, overwrite=options.overwrite)
     if not options.quiet:
-        _print_table(result.table)
+        _print_table(result.table, result.totals_ml)
         print(*(f"Wrote {path}" for path in paths), sep="\n")
 
 
@@ -198,7 +210,7 @@ def _progress_bar(*, quiet: bool) -> Iterator[ProgressCallback]:
         yield lambda state: bar.update(task, completed=state.fraction, description=state.stage)
 
 
-def _print_table(segments: list[Segment]) -> None:
+def _print_table(segments: list[Segment], totals_ml: dict[str, float]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -209,10 +221,12 @@ def _print_table(segments: list[Segment]) -> None:
         table.add_row(
             Text(str(row.label), style=f"bold {row.colour}"),
             row.name,
-            f"{row.volume_ml:.1f} mL" if row.volume_ml >= 1 else f"{row.volume_ml:.3g} mL",
+            volume_in_words(row.volume_ml),
             f"{row.share:.1%}",
             *(", ".join(f"{value:.4g}" for value in values) for values in (row.mean, row.sd)),
         )
+    for name, volume in totals_ml.items():
+        table.add_row("", name, volume_in_words(volume), style="bold")
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(count_in_words(len(segments)), style="bold")
     console.print(table)

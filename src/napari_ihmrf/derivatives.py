@@ -147,6 +147,7 @@ def _encode_record(result: "Segmentation") -> bytes:
         "GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}],
         "Settings": result.inputs.keywords | asdict(result.settings),
         "NumberOfSegments": result.n_segments,
+        "VolumesMl": result.totals_ml,
         "Edited": result.is_edited,
         "Evidence": result.evidence,
         "Converged": result.converged,

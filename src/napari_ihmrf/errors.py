@@ -15,3 +15,7 @@ class ConvergenceWarning(UserWarning):
 
 class ResampledWarning(UserWarning):
     """A mask or channel was interpolated onto the first channel's grid."""
+
+
+class WholeHeadWarning(UserWarning):
+    """A whole head was segmented, where the user may have wanted only its brain."""

@@ -13,8 +13,9 @@ from napari_ihmrf.io.grids import channels_on_grid, mask_on_grid
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.names import output_stem
 from napari_ihmrf.io.volume import Volume
-from napari_ihmrf.masking import finite_voxels, one_slice, unpadded_voxels
+from napari_ihmrf.masking import one_slice
 from napari_ihmrf.memory import MOST_CHANNELS
+from napari_ihmrf.regions import Regions
 
 IN_MEMORY = "<in memory>"
 """Stands in a record for an image that came from no file."""
@@ -27,6 +28,9 @@ class Inputs:
     volumes: list[Volume]
     channels: list[Array]
     mask: BoolArray
+    priors: list[Array]
+    is_whole_head: bool
+    """Whether the automatic mask has kept a skull and a scalp."""
     keywords: dict[str, Any]
     """The arguments of `segment_volume` that read them again."""
 
@@ -43,7 +47,12 @@ class Inputs:
     @property
     def paths(self) -> list[str]:
         """The files and folders that were read."""
-        return [*self.keywords["source"], str(self.keywords["mask"])]
+        priors = self.keywords["priors"]
+        return [
+            *self.keywords["source"],
+            str(self.keywords["mask"]),
+            *(priors if isinstance(priors, list) else []),
+        ]
 
 
 def read_inputs(
@@ -53,6 +62,7 @@ def read_inputs(
     spacing: float | Sequence[float] | None = None,
     channel_axis: int | None = None,
     only_slice: Sequence[int] | None = None,
+    priors: Any = None,
 ) -> Inputs:
     """See `segment_volume` for the arguments."""
     sources = list(source) if isinstance(source, list | tuple) else [source]
@@ -77,43 +87,72 @@ def read_inputs(
             f"There are {len(channels)} channels, and the limit is {MOST_CHANNELS}. Check channel_axis."
         )
 
-    inside, mask_record = _mask(mask, channels, grid, spacing, only_slice)
-    picked = [volume.series or choice for volume, choice in zip(volumes, choices, strict=True)]
-    keywords = {
-        "source": [volume.path or IN_MEMORY for volume in volumes],
-        "mask": mask_record,
-        "series": picked if any(picked) else None,
-        "spacing": None if spacing is None else list(grid.spacing),
-        "channel_axis": None if channel_axis is None else int(channel_axis),
-        "only_slice": None if only_slice is None else [int(each) for each in only_slice],
-    }
-    return Inputs(volumes, channels, inside, keywords)
+    if not any(channel.any() for channel in channels):
+        raise InputError(
+            f"{grid.name} is 0 everywhere, so there is nothing to segment. Check the image."
+        )
 
-
-def _mask(
-    mask: Any, channels: list[Array], grid: Volume, spacing: Any, only_slice: Sequence[int] | None
-) -> tuple[BoolArray, str | None]:
-    """The voxels to segment, and how to ask for them again."""
-    inside, record = finite_voxels(channels), mask
-    if isinstance(mask, str) and mask == "auto":
-        inside &= unpadded_voxels(channels)
-    elif mask is not None:
-        if isinstance(mask, str) and mask.isalpha() and not os.path.exists(mask):  # noqa: PTH110
-            raise InputError(
-                f"mask cannot be {mask!r}. Give 'auto', None, an array, an image or a path."
-            )
-        volume = as_volume(mask, spacing=spacing)
-        inside &= mask_on_grid(volume, grid)
-        record = volume.path or IN_MEMORY
+    regions = Regions(channels, grid)
+    inside, mask_record = _mask(mask, regions, spacing)
     if only_slice is not None:
-        inside &= one_slice(grid.shape, only_slice)
+        inside = inside & one_slice(grid.shape, only_slice)
     if (n_voxels := np.count_nonzero(inside)) < 2:
         raise InputError(
             f"{'Only one voxel is' if n_voxels else 'No voxel is'} finite and inside the mask, so "
             "there is nothing to segment. Check the image and the mask."
         )
-    if not any(channel.any() for channel in channels):
+    maps, priors_record = _priors(priors, regions, spacing)
+    picked = [volume.series or choice for volume, choice in zip(volumes, choices, strict=True)]
+    keywords = {
+        "source": [volume.path or IN_MEMORY for volume in volumes],
+        "mask": mask_record,
+        "priors": priors_record,
+        "series": picked if any(picked) else None,
+        "spacing": None if spacing is None else list(grid.spacing),
+        "channel_axis": None if channel_axis is None else int(channel_axis),
+        "only_slice": None if only_slice is None else [int(each) for each in only_slice],
+    }
+    return Inputs(volumes, channels, inside, maps, regions.is_whole_head, keywords)
+
+
+def _mask(mask: Any, regions: Regions, spacing: Any) -> tuple[BoolArray, str | None]:
+    """The voxels to segment, and how to ask for them again."""
+    if mask is None:
+        return regions.finite, None
+    if isinstance(mask, str) and mask in ("auto", "brain"):
+        return regions.automatic() if mask == "auto" else regions.brain(), mask
+    if isinstance(mask, str) and mask.isalpha() and not os.path.exists(mask):  # noqa: PTH110
         raise InputError(
-            f"{grid.name} is 0 everywhere, so there is nothing to segment. Check the image."
+            f"mask cannot be {mask!r}. Give 'auto', 'brain', None, an array, an image or a path."
         )
-    return inside, record
+    volume = as_volume(mask, spacing=spacing)
+    return regions.finite & mask_on_grid(volume, regions.grid), volume.path or IN_MEMORY
+
+
+def _priors(
+    priors: Any, regions: Regions, spacing: Any
+) -> tuple[list[Array], str | list[str] | None]:
+    """Probability maps that sum to at most 1, and how to ask for them again."""
+    if priors is None:
+        return [], None
+    sources = list(priors) if isinstance(priors, list | tuple) else [priors]
+    if len(sources) == 1 and isinstance(sources[0], str) and sources[0] == "mni":
+        return list(regions.tissue_priors()), "mni"
+    if isinstance(priors, np.ndarray) and priors.ndim > len(regions.grid.shape):
+        sources = list(priors)
+    volumes = [
+        as_volume(each, spacing=spacing, channel_axis=None if isinstance(each, np.ndarray) else -1)
+        for each in sources
+    ]
+    maps = [
+        np.nan_to_num(channel.astype(np.float32), posinf=0, neginf=0)
+        for number, volume in enumerate(volumes, 1)
+        for channel in channels_on_grid(volume, regions.grid, f"Prior {number}")
+    ]
+    # Maps are stored out of 1, 100 or 255, and interpolation can leave them slightly negative.
+    highest = np.sum(maps, axis=0).max()
+    if not maps or highest <= 0 or min(each.min() for each in maps) < -0.1 * highest:
+        raise InputError("priors must be probability maps: not negative, and not 0 everywhere.")
+    return [np.maximum(each / highest, 0) for each in maps], [
+        each.path or IN_MEMORY for each in volumes
+    ]

@@ -50,7 +50,7 @@ def _arguments(result: "Segmentation") -> tuple[list[str], dict[str, Any]]:
     inputs = result.inputs
     keywords = inputs.keywords | asdict(result.settings)
     sources = keywords.pop("source")
-    if IN_MEMORY in (*sources, keywords["mask"]):
+    if IN_MEMORY in inputs.paths:
         folder = Path(tempfile.mkdtemp(prefix="ihmrf-inputs-"))
 
         def written(name: str, data: Array) -> str:
@@ -66,5 +66,9 @@ def _arguments(result: "Segmentation") -> tuple[list[str], dict[str, Any]]:
             keywords |= {"series": None, "channel_axis": None, "spacing": None}
         if keywords["mask"] not in ("auto", "brain", None):
             keywords["mask"] = written("mask", inputs.mask.view(np.uint8))
+        if isinstance(keywords["priors"], list):
+            keywords["priors"] = [
+                written(f"prior{number}", each) for number, each in enumerate(inputs.priors, 1)
+            ]
     changed = {name: value for name, value in keywords.items() if value != _DEFAULTS.get(name)}
     return [str(Path(source).absolute()) for source in sources], changed

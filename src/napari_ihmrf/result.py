@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from napari_ihmrf.arrays import Array, FloatArray, LabelArray, SiteArray
+from napari_ihmrf.brain.naming import tissue_names
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.inputs import Inputs
 from napari_ihmrf.io.load import PathLike
@@ -26,7 +27,7 @@ class Segmentation:
     labels: LabelArray
     """0 outside the mask, and 1 to `n_segments` by rising mean of the first channel."""
     names: list[str]
-    """One for each segment."""
+    """One for each segment: CSF, GM or WM where the anatomy shows it, and else "segment 1" and so on."""
     parameters: Parameters
     """The fitted classes, and β."""
     evidence: dict[int, float]
@@ -48,7 +49,10 @@ class Segmentation:
         self._label_of_row, self._site_labels = fit.labels(keep_empty=bool(settings.n_segments))
         self._numbers = list(range(1, self._label_of_row.max() + 1))
         self.labels = self._lattice.to_image(self._site_labels)
-        self.names = [neutral_name(label) for label in self._numbers]
+        tissues = (
+            {} if inputs.is_whole_head else tissue_names(self.labels, self.affine, self.n_segments)
+        )
+        self.names = [tissues.get(label, neutral_name(label)) for label in self._numbers]
         self.parameters = fit.parameters(self._label_of_row)
         self.evidence, self.trace, self.converged = dict(fit.evidence), fit.trace, fit.converged
         if progress:
@@ -105,6 +109,13 @@ class Segmentation:
             row._replace(name=name) for row, name in zip(self._measured, self.names, strict=True)
         ]
 
+    @property
+    def totals_ml(self) -> dict[str, float]:
+        """The volume of all segments and, if the tissues are named, of the brain: GM and WM."""
+        volumes = {row.name: row.volume_ml for row in self.table}
+        brain = {"brain": volumes["GM"] + volumes["WM"]} if {"GM", "WM"} <= set(volumes) else {}
+        return brain | {"total": sum(row.volume_ml for row in self.table)}
+
     def with_n_segments(
         self, n_segments: int, progress: ProgressCallback | None = None
     ) -> "Segmentation":
@@ -136,7 +147,7 @@ class Segmentation:
         return self._edited(labels, sorted({*self._numbers, *used} - {0})) if used else self
 
     def merged(self, labels: Sequence[int]) -> Self:
-        """A copy in which these segments are one, under the first's label and name."""
+        """A copy in which these segments are one, under the first's label."""
         if not labels or not set(labels) <= set(self._numbers):
             raise InputError(f"The labels to merge must be among {self._numbers}, not {labels}.")
         relabel = np.arange(256, dtype=np.uint8)
@@ -146,6 +157,12 @@ class Segmentation:
             relabel[self._label_of_row],
             relabel[self._site_labels],
         )
+        if len(set(labels)) > 1:
+            # Two tissues together are neither.
+            index = edited._numbers.index(labels[0])
+            edited.names[index] = " + ".join(
+                self.names[self._numbers.index(label)] for label in labels
+            )
         edited.parameters = self._fit.parameters(edited._label_of_row)
         return edited
 

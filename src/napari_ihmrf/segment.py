@@ -14,6 +14,7 @@ def segment_volume(
     source: Any,
     *,
     mask: Any = "auto",
+    priors: Any = None,
     series: str | int | Sequence[str | int | None] | None = None,
     spacing: float | Sequence[float] | None = None,
     channel_axis: int | None = None,
@@ -35,8 +36,12 @@ def segment_volume(
     Args:
         source: A path (see `load_volume`), a NumPy array, a nibabel or SimpleITK image, a `Volume`,
             or a list with one of these for each channel. The first sets the grid.
-        mask: "auto" leaves out the padding. `None` keeps every voxel. An array, image or path keeps
-            those where it is not 0. Voxels that are not finite are always left out.
+        mask: "auto" leaves out the padding, and the air round a head. "brain" extracts the brain.
+            `None` keeps every voxel. An array, image or path keeps those where it is not 0. Voxels
+            that are not finite are always left out.
+        priors: "mni" registers the ICBM152 tissue maps. Or your own probability maps: a list of
+            arrays, images or paths, one file of several volumes, or one array with them along its
+            first axis.
         series: Which volume to read where a path holds several, or a list with one for each channel.
         spacing: The voxel size in mm. By default the file's, or 1.
         channel_axis: The axis along which the source holds its channels, if it does.
@@ -52,6 +57,7 @@ def segment_volume(
     Warns:
         ConvergenceWarning: If the fit met `max_sweeps` or `max_segments` before it had settled.
         ResampledWarning: If a mask or channel had to be interpolated.
+        WholeHeadWarning: If "auto" met a whole head, whose segments are not the brain's tissues.
 
     References:
         Chatzis and Tsechpenakis, "The infinite hidden Markov random field model".
@@ -71,7 +77,9 @@ def segment_volume(
         seed=seed,
     )
     return segment_inputs(
-        read_inputs(source, mask, series, spacing, channel_axis, only_slice), settings, progress
+        read_inputs(source, mask, series, spacing, channel_axis, only_slice, priors),
+        settings,
+        progress,
     )
 
 
@@ -79,5 +87,5 @@ def segment_inputs(
     inputs: Inputs, settings: Settings, progress: ProgressCallback | None = None
 ) -> Segmentation:
     """Segment what has already been read."""
-    engine = Engine(inputs.channels, inputs.mask, inputs.grid.spacing, settings)
+    engine = Engine(inputs.channels, inputs.mask, inputs.priors, inputs.grid.spacing, settings)
     return Segmentation(inputs, settings, engine, progress)

@@ -65,3 +65,8 @@ def tabulate(
             Segment(label, neutral_name(label), n_voxels, volume, float(volume / total), mean, sd)
         )
     return rows
+
+
+def volume_in_words(ml: float) -> str:
+    """For example, "640.2 mL"."""
+    return f"{ml:.1f} mL" if ml >= 1 else f"{ml:.3g} mL"

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
+
 from napari_ihmrf.arrays import Array, BoolArray
 from napari_ihmrf.errors import ConvergenceWarning, InputError
 from napari_ihmrf.memory import check_memory
@@ -24,10 +26,13 @@ class Engine:
         self,
         channels: Sequence[Array],
         mask: BoolArray,
+        priors: Sequence[Array],
         spacing: tuple[float, ...],
         settings: Settings,
     ) -> None:
         self._settings = settings
+        if priors and settings.model != "tissue":
+            raise InputError("priors need model='tissue'.")
         falloff = tissue.FALLOFF if settings.model == "tissue" else 0.0
         lattice = Lattice(mask, spacing, settings.connectivity, falloff)
         if settings.connectivity in (4, 8) and lattice.extent.min() > 1:
@@ -44,6 +49,7 @@ class Engine:
         n_bytes += len(channels) * (12 * len(lattice.inside) + 20 * len(lattice))
         check_memory(n_bytes, "Segmenting this image", "Give a smaller mask, or downsample it.")
         self._image = Image(lattice, channels)
+        self._maps = np.array([lattice.to_sites(each) for each in priors], np.float32)
         self._tissue: tissue.TissueModel | None = None
 
     def fit(self, n_segments: int | None, progress: ProgressCallback | None) -> Fit:
@@ -65,7 +71,9 @@ class Engine:
         return fit
 
     def _fit_tissue(self, n_segments: int | None, run: Run) -> Fit:
-        self._tissue = self._tissue or tissue.TissueModel(self._image, self._settings, run)
+        self._tissue = self._tissue or tissue.TissueModel(
+            self._image, self._maps, self._settings, run
+        )
         best, most = self._tissue.best_count, self._settings.truncation
         if not n_segments and best > most:
             message = (

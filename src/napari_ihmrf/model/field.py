@@ -1,6 +1,6 @@
 """The hidden field: every site's beliefs, and the sweep that updates them on all cores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class _Block:
     runs: Runs
     values: SiteArray
     beliefs: Beliefs
+    local: SiteArray = field(default_factory=lambda: posterior.NOTHING)
 
 
 def field_bytes(lattice: Lattice, n_rows: int) -> int:
@@ -70,7 +71,7 @@ class Field:
                 neighbours = self.lattice.neighbour_sums(self.cells, block.runs)
             weights = np.ones(block.values.shape[1] if tally else 0, np.float32)
             statistics = posterior.infer(
-                block.values, weights, neighbours, gaussians, prior, block.beliefs
+                block.values, weights, neighbours, gaussians, prior, block.beliefs, block.local
             )
             if not hard:
                 write_runs(self.cells, *block.runs, block.beliefs.fractions)
@@ -86,11 +87,17 @@ class Field:
         # Summed in the blocks' order, which no number of threads can change.
         return Statistics(*(np.sum(sums, axis=0) for sums in zip(*parts, strict=True)))
 
+    def weigh_by_place(self, local: SiteArray) -> None:
+        """Add a log weight for each row at each site to every later sweep."""
+        places = (sites for colour in self.lattice.colours for sites, _ in colour)
+        for block, sites in zip(self._blocks, places, strict=True):
+            block.local = local[:, sites].copy()
+
     def freeze(self) -> None:
         """Free all but the beliefs, once there will be no more sweeps."""
         self.cells = posterior.NOTHING
         for block in self._blocks:
-            block.values = posterior.NOTHING
+            block.values = block.local = posterior.NOTHING
 
     def rows(self) -> LabelArray:
         """The most probable row at each site."""

@@ -11,7 +11,7 @@ from napari_ihmrf.arrays import FloatArray, SiteArray
 from napari_ihmrf.model import emissions, posterior
 from napari_ihmrf.model.compiled import kernel
 from napari_ihmrf.model.emissions import Noise, NormalWishart
-from napari_ihmrf.model.posterior import Beliefs, LabelPrior
+from napari_ihmrf.model.posterior import NOTHING, Beliefs, LabelPrior
 from napari_ihmrf.model.states import (
     LEVELS,
     Pair,
@@ -125,7 +125,7 @@ class Mixture:
         statistics = posterior.no_statistics(*gaussians.mean.shape)
         values = np.ascontiguousarray(values, np.float32)
         posterior.update(
-            values, weights, posterior.NOTHING, gaussians, prior, beliefs, statistics, log_densities
+            values, weights, NOTHING, NOTHING, gaussians, prior, beliefs, statistics, log_densities
         )
         return beliefs.probabilities[:-1], log_densities
 
@@ -169,6 +169,7 @@ def _iterate(
         posterior.update(
             points.values,
             points.weights,
+            nothing,
             nothing,
             gaussians,
             label_prior,

@@ -5,6 +5,7 @@ With f_m the class fractions of state m and h_i the weighted sum of the neighbou
     log q_i(m) = E log p(y_i | m) + log w_m + β (f_m · h_i + (1 - |f_m|²) Σ_k h_ik / 2) + const.
 
 The β term is -β/2 Σ_j w_ij |f_m - f_j|² up to a constant, and is the Potts term for pure states.
+Probability maps add f_m · local_i, a log weight for each class at each site.
 """
 
 from typing import NamedTuple
@@ -91,11 +92,20 @@ def infer(
     gaussians: Gaussians,
     prior: LabelPrior,
     beliefs: Beliefs,
+    local: SiteArray = NOTHING,
 ) -> Statistics:
     """Run `update`, and return its statistics."""
     statistics = no_statistics(*gaussians.mean.shape)
     update(
-        values, weights, neighbours, gaussians, prior, beliefs, statistics, np.empty_like(weights)
+        values,
+        weights,
+        neighbours,
+        local,
+        gaussians,
+        prior,
+        beliefs,
+        statistics,
+        np.empty_like(weights),
     )
     return statistics
 
@@ -105,6 +115,7 @@ def update(
     values: SiteArray,
     weights: SiteArray,
     neighbours: SiteArray,
+    local: SiteArray,
     gaussians: Gaussians,
     prior: LabelPrior,
     beliefs: Beliefs,
@@ -113,15 +124,16 @@ def update(
 ) -> None:
     """Compute q for each column of `values`, write `beliefs` and add to `statistics`.
 
-    An empty array skips its part: `neighbours` the β term, `beliefs` themselves, and `weights`
-    the statistics and `log_normalisers`.
+    An empty array skips its part: `neighbours` the β term, `local` the place's weights, `beliefs`
+    themselves, and `weights` the statistics and `log_normalisers`.
     """
     n_states, n_channels = gaussians.mean.shape
     tile = np.empty((n_channels, _TILE), np.float32)
     centred = np.empty((n_channels, _TILE), np.float32)
-    around = np.zeros((len(neighbours) + 1, _TILE), np.float32)
+    around = np.zeros((max(len(neighbours), len(local)) + 1, _TILE), np.float32)
     density = np.empty((n_states, _TILE), np.float32)
     agreement = np.zeros((n_states, _TILE), np.float32)
+    placed = np.zeros((n_states, _TILE), np.float32)
     q = np.empty((n_states, _TILE), np.float32)
     scratch = np.empty((4, _TILE), np.float32)
     peak, total, scale, work = scratch[0], scratch[1], scratch[2], scratch[3]
@@ -135,7 +147,10 @@ def update(
         _log_densities(tile, gaussians, density, work)
         if len(neighbours):
             _agreements(neighbours, start, prior.states, around, agreement)
-        _exponentiate(density, agreement, gaussians.log_floor, prior, q, peak, total)
+        if len(local):
+            # Its rows sum to 0, which leaves only the term f · local.
+            _agreements(local, start, prior.states, around, placed)
+        _exponentiate(density, agreement, placed, gaussians.log_floor, prior, q, peak, total)
         if len(beliefs.fractions):
             _write_beliefs(q, total, start, size, prior.states, beliefs, scale, work)
         if len(weights):
@@ -220,6 +235,7 @@ def _agreements(
 def _exponentiate(
     density: SiteArray,
     agreement: SiteArray,
+    placed: SiteArray,
     log_floor: float,
     prior: LabelPrior,
     q: SiteArray,
@@ -232,7 +248,9 @@ def _exponentiate(
     for m in range(len(q)):
         log_weight = np.float32(prior.log_weights[m])
         for i in range(_TILE):
-            logit = larger(density[m, i], floor) + log_weight + beta * agreement[m, i]
+            logit = (
+                larger(density[m, i], floor) + log_weight + beta * agreement[m, i] + placed[m, i]
+            )
             q[m, i], peak[i] = logit, larger(logit, peak[i])
     for m in range(len(q)):
         for i in range(_TILE):

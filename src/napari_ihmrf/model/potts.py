@@ -43,6 +43,7 @@ def _softmax(logits: Array) -> tuple[Array, Array]:
 def fit_prior(
     values: SiteArray,
     neighbours: SiteArray,
+    local: SiteArray,
     gaussians: Gaussians,
     prior: LabelPrior,
     beta_range: tuple[float, float],
@@ -53,11 +54,13 @@ def fit_prior(
     site's normalised prior, keeps that reward from being paid twice.
     """
     states, weights = prior.states, np.ones(values.shape[1], np.float32)
-    statistics = infer(values, weights, neighbours, gaussians, prior, no_beliefs(0, 0))
+    statistics = infer(values, weights, neighbours, gaussians, prior, no_beliefs(0, 0), local)
     fractions = fraction_matrix(states).astype(np.float32)
     fractions += (1 - np.square(fractions).sum(axis=1, keepdims=True)) / 2
     agreement = fractions @ neighbours
     logits = prior.log_weights.astype(np.float32)[:, None] + np.float32(prior.beta) * agreement
+    if len(local):
+        logits += fractions @ local
     expected, log_normalisers = _softmax(logits)
 
     kinds = (states.kind == np.arange(states.kind.max() + 1)[:, None]).astype(np.float32)

@@ -21,6 +21,7 @@ from napari_ihmrf.model.mixture import Mixture
 from napari_ihmrf.model.posterior import LabelPrior
 from napari_ihmrf.model.proposals import broadest, split
 from napari_ihmrf.model.run import Run
+from napari_ihmrf.model.spatial_prior import local_log_weights
 from napari_ihmrf.model.states import Pair, make_states, state_log_weights
 from napari_ihmrf.model.views import condense, sample_patches, sample_voxels
 from napari_ihmrf.settings import Settings
@@ -46,8 +47,9 @@ _TOLERANCE = 1e-3
 class TissueModel:
     """An image's bias field and the evidence for its count, from which any count can be labelled."""
 
-    def __init__(self, image: Image, settings: Settings, run: Run) -> None:
-        self._image, self._settings = image, settings
+    def __init__(self, image: Image, maps: SiteArray, settings: Settings, run: Run) -> None:
+        """`maps` has a row for each probability map, if there are any."""
+        self._image, self._maps, self._settings = image, maps, settings
         rng = np.random.default_rng(settings.seed)
         voxels = sample_voxels(image, rng)
         patches = sample_patches(image, voxels, rng)
@@ -75,16 +77,23 @@ class TissueModel:
     def label(self, n_segments: int, run: Run) -> Fit:
         """Label the best mixture that has this many segments."""
         mixture, segment_of, _ = self._ladder.candidate(n_segments)
-        fit = self._label(_tie_covariances(mixture), segment_of, run)
-        if n_segments <= self.best_count or len(np.unique(fit.field.rows())) == n_segments:
-            return fit
-        # The extra classes only reshaped the others' noise. Whoever asks for more wants to see them.
-        best = _tie_covariances(self._ladder.candidate(self.best_count).mixture)
-        while len(best) < n_segments:
-            best = split(best, broadest(best)[0])
-        return self._label(best, np.arange(n_segments), run) if len(best) == n_segments else fit
+        fit = self._label(_tie_covariances(mixture), segment_of, _MAX_PULL, run)
+        # Classes past the best count may only reshape the others' noise, and own no voxel. Whoever
+        # asks for them gets the broadest cut in two instead, unsmoothed if nothing else keeps them.
+        for max_pull in _MAX_PULL, 0.0:
+            if (
+                n_segments <= self.best_count
+                or np.bincount(fit.field.rows(), minlength=n_segments).all()
+            ):
+                break
+            mixture = _tie_covariances(self._ladder.candidate(self.best_count).mixture)
+            while len(mixture) < n_segments:
+                mixture = split(mixture, broadest(mixture)[0])
+            if len(mixture) == n_segments:
+                fit = self._label(mixture, np.arange(n_segments), max_pull, run)
+        return fit
 
-    def _label(self, mixture: Mixture, segment_of: IntArray, run: Run) -> Fit:
+    def _label(self, mixture: Mixture, segment_of: IntArray, max_pull: float, run: Run) -> Fit:
         """Hold the classes fixed, and fit the hidden field, β and the mixing weights."""
         n_segments = int(segment_of.max()) + 1
         classes, row_of = self._voxel_classes(mixture), _rank_segments(mixture, segment_of)
@@ -103,8 +112,13 @@ class TissueModel:
             return expected_gaussians(classes, states, self._noise, mixture.mismatch), prior
 
         field.sweep(*model([], 0.0), run)
+        probe_local = posterior.NOTHING
+        if len(self._maps):
+            local = local_log_weights(self._maps, self._patches.sites, field.cells[:, probe.starts])
+            field.weigh_by_place(local)
+            probe_local = local.take(self._patches.sites, axis=1)
         touching = _touching(lattice.neighbour_sums(field.cells, probe), row_of)
-        highest = _MAX_PULL / lattice.weights.sum()
+        highest = max_pull / lattice.weights.sum()
         beta_range = (0.0, highest) if settings.beta == "auto" else (settings.beta,) * 2
         gaussians, prior = model(
             [pair for pair in touching if pair not in mixture.pairs], beta_range[1]
@@ -116,7 +130,7 @@ class TissueModel:
             run.report("Labelling", 1, n_segments, field.labels)
             neighbours = lattice.neighbour_sums(field.cells, probe)
             prior, free_energy = potts.fit_prior(
-                probe_values, neighbours, gaussians, prior, beta_range
+                probe_values, neighbours, probe_local, gaussians, prior, beta_range
             )
             field.sweep(gaussians, prior, run)
             # On a few sites the updates can cycle, so the last few values are all compared.

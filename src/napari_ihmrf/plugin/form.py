@@ -36,6 +36,7 @@ class Request:
     channels: list[Snapshot]
     mask: Snapshot | str
     shown_slice: tuple[int, int] | None
+    priors: str | None
     settings: Settings
 
     def read(self) -> tuple[Inputs, Placement]:
@@ -53,7 +54,7 @@ class Request:
             shown, index = self.shown_slice
             axis, flipped = (each[shown] for each in placement.orientation)
             only_slice = axis, placement.volume.shape[axis] - 1 - index if flipped else index
-        return read_inputs(volumes, mask, only_slice=only_slice), placement
+        return read_inputs(volumes, mask, only_slice=only_slice, priors=self.priors), placement
 
 
 class Form(QWidget):
@@ -93,6 +94,11 @@ class Form(QWidget):
             label.setFixedWidth(label.fontMetrics().horizontalAdvance("channels__"))
 
         self.advanced = QCollapsible("Settings")
+        self.use_atlas = widgets.CheckBox(
+            text="use the ICBM152 atlas as a prior",
+            tooltip="Registers tissue maps to a brain, which takes a few seconds.",
+        )
+        self.advanced.addWidget(self.use_atlas.native)
         self.advanced.addWidget(self.settings.native)
         layout = QVBoxLayout(self)
         layout.addWidget(self._inputs.native)
@@ -137,6 +143,7 @@ class Form(QWidget):
             [Snapshot.of(layer) for layer in self.channels.value],
             mask if isinstance(mask, str) else Snapshot.of(mask),
             self._slice_in_view(image) if self.extent.value == _SLICE and image.ndim == 3 else None,
+            "mni" if self.use_atlas.value else None,
             Settings(**(values | typed)),
         )
 

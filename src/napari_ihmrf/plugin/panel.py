@@ -22,7 +22,7 @@ from qtpy.QtWidgets import (
 from napari_ihmrf.plugin.plots import EvidencePlot, HistogramPlot
 from napari_ihmrf.plugin.shown import MAPS, Measured
 from napari_ihmrf.settings import MOST_SEGMENTS
-from napari_ihmrf.table import Segment, count_in_words
+from napari_ihmrf.table import Segment, count_in_words, volume_in_words
 
 _COLUMNS = ("name", "mL", "share", "mean", "SD")
 _ROW_HEIGHT = 22
@@ -70,6 +70,8 @@ class ResultPanel(QWidget):
         )
         self.more = button("More", "Segment again with one segment more.", partial(self._step, 1))
         self.table = self._make_table()
+        self.totals = QLabel()
+        self.totals.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.histogram, self.evidence = HistogramPlot(), EvidencePlot()
         self.histogram.setToolTip(
             "Corrected values by segment. The curves are the fitted pure classes."
@@ -107,6 +109,7 @@ class ResultPanel(QWidget):
         heading.setStretch(1, 1)
         layout.addLayout(heading)
         layout.addWidget(self.table)
+        layout.addWidget(self.totals)
         layout.addWidget(self.plots, 1)
         layout.addLayout(row_of(self.merge, maps, save))
         layout.addLayout(row_of(*copies))
@@ -118,6 +121,9 @@ class ResultPanel(QWidget):
             self.table.clearSelection()
         self._rows = result.table
         self.count.setText(count_in_words(len(self._rows)))
+        self.totals.setText(
+            ", ".join(f"{name} {volume_in_words(ml)}" for name, ml in result.totals_ml.items())
+        )
         self.fewer.setEnabled(len(self._rows) > 1)
         self.more.setEnabled(len(self._rows) < MOST_SEGMENTS)
         self.table.blockSignals(True)

@@ -99,6 +99,7 @@ class Results(QObject):
 
         def done(measured: Measured) -> None:
             shown.is_touched = True
+            shown.names.pop(labels[0], None)
             shown.show(measured)
             self.changed.emit()
 

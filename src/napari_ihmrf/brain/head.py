@@ -1,0 +1,132 @@
+"""Finds the brain in an image, and what follows from that: its mask, the head's, and tissue priors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from scipy import ndimage
+
+from napari_ihmrf.arrays import Array, BoolArray, SiteArray
+from napari_ihmrf.brain import alignment
+from napari_ihmrf.brain.alignment import Pose, Scan
+from napari_ihmrf.brain.atlas import load_atlas
+from napari_ihmrf.io.volume import Volume
+
+if TYPE_CHECKING:
+    from napari_ihmrf.brain.warp import Warp
+
+_VOXEL_MM = 2
+# Real scans score 0.2 or more, and other objects 0.02 or less.
+_LEAST_ANATOMY = 0.07
+# A stripped scan has at most this share of its content further outside the brain than this.
+_STRAY_SHARE, _STRAY_MM = 0.1, 7
+_MASK_DEPTH_MM = -0.5
+# As shares of the brightest tissue: the most that air has, and the least that pure noise varies by.
+_AIR, _NOISE = 0.12, 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """An image in which a brain has been found."""
+
+    grid: Volume
+    scan: Scan
+    pose: Pose
+    is_stripped: bool
+
+    @classmethod
+    def find(
+        cls, channels: list[Array], content: BoolArray, grid: Volume, *, thorough: bool
+    ) -> Self | None:
+        """Try each channel. `content` is all but the padding.
+
+        Only a `thorough` search doubts which way up the header says that the head is.
+        """
+        if len(grid.shape) < 3 or min(grid.shape) < 8:
+            return None
+        for channel in channels if thorough else channels[:1]:
+            scan = _prepare(channel, content, grid)
+            if scan is None:
+                continue
+            searches = [lambda s: alignment.find_in_head(s, alignment.UPRIGHT)] * grid.oriented
+            if thorough or not grid.oriented:
+                searches.append(lambda s: alignment.find_in_head(s, alignment.ANY_WAY_UP))
+            if thorough and np.count_nonzero(scan.data) < 0.8 * scan.data.size:
+                searches.insert(0, alignment.find_in_stripped)
+            for search in searches:
+                pose = search(scan)
+                if pose and alignment.anatomy_score(pose, scan) > _LEAST_ANATOMY:
+                    strays = _depth(scan, pose)[scan.data > 0] < -_STRAY_MM
+                    is_stripped = bool(strays.mean() < _STRAY_SHARE)
+                    # Its outline is no guide to where a whole head's brain is.
+                    if is_stripped or search is not alignment.find_in_stripped:
+                        return cls(grid, scan, pose, is_stripped)
+        return None
+
+    def brain_mask(self) -> BoolArray:
+        """The brain, with the fluid in its sulci."""
+        return np.asarray(self._on_grid(load_atlas().depth) > _MASK_DEPTH_MM)
+
+    def head_mask(self) -> BoolArray:
+        """All but the air round the head."""
+        head = (self.scan.blurred(1.5).data > _AIR) | (_depth(self.scan, self.pose) > -10)
+        pieces = ndimage.label(head)[0]
+        head = pieces == np.bincount(pieces[head]).argmax()
+        # The airways are open at one end, so they are holes only in cross-section.
+        for axis in range(3):
+            in_plane = np.expand_dims(ndimage.generate_binary_structure(2, 1), axis)
+            head = ndimage.binary_fill_holes(head, in_plane)
+        to_scan = np.linalg.solve(self.scan.affine, self.grid.affine)
+        steps, shifts = np.diag(to_scan)[:3], to_scan[:3, 3]
+        nearest = (
+            np.clip(np.rint(step * np.arange(length) + shift).astype(int), 0, size - 1)
+            for step, shift, length, size in zip(
+                steps, shifts, self.grid.shape, head.shape, strict=True
+            )
+        )
+        return np.asarray(head[np.ix_(*nearest)])
+
+    def tissue_priors(self) -> list[SiteArray]:
+        """The probability of CSF, GM and WM at each voxel."""
+        return [self._on_grid(tissue) for tissue in load_atlas().tissues]
+
+    def _on_grid(self, atlas_map: SiteArray) -> SiteArray:
+        return self._warp.onto(atlas_map, self.grid.shape, self.grid.affine)
+
+    @cached_property
+    def _warp(self) -> "Warp":
+        from napari_ihmrf.brain.warp import Warp  # SimpleITK is slow to import
+
+        return Warp.fit(self.pose, self.scan)
+
+
+def _prepare(channel: Array, content: BoolArray, grid: Volume) -> Scan | None:
+    """Small, from 0 to 1 with the fat cut off, and 0 in the padding and in pure noise."""
+    probe = channel[::3, ::3, ::3][content[::3, ::3, ::3]]
+    low, high = np.quantile(probe.astype(float), [0.002, 0.97]).tolist() if probe.size else (0, 0)
+    if low == high:
+        return None
+    with np.errstate(invalid="ignore"):
+        values = np.where(content, np.clip((channel - low) / (high - low), 0.01, 1), 0).astype(
+            np.float32
+        )
+    scan = Scan.shrunk(values, grid.affine, _VOXEL_MM)
+    # MP2RAGE fills the air with noise that is as bright as tissue, and rough along every axis.
+    roughness = [
+        Scan.shrunk(np.abs(values - np.roll(values, 1, axis)), grid.affine, _VOXEL_MM)
+        .blurred(3)
+        .data
+        for axis in range(3)
+    ]
+    return Scan(scan.data * (np.min(roughness, axis=0) < _NOISE), scan.affine)
+
+
+def _depth(scan: Scan, pose: Pose) -> SiteArray:
+    """Of each of the scan's voxels, in the atlas as the pose places it."""
+    atlas = load_atlas()
+    to_atlas = np.linalg.solve(np.vstack([pose.matrix, [0, 0, 0, 1]]) @ atlas.affine, scan.affine)
+    depth = ndimage.affine_transform(
+        atlas.depth, to_atlas, output_shape=scan.data.shape, order=0, cval=-99
+    )
+    return np.asarray(depth)

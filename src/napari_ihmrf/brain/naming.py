@@ -1,0 +1,57 @@
+"""Names segments after the tissues that the atlas has in their place. A doubt means no name."""
+
+import numpy as np
+
+from napari_ihmrf.arrays import FloatArray, LabelArray
+from napari_ihmrf.brain import alignment
+from napari_ihmrf.brain.alignment import Scan
+from napari_ihmrf.brain.atlas import TISSUES, sure_places
+
+_FEWEST_VOXELS = 20_000
+# The labels are read at about this many voxels.
+_READ = 40_000
+_LEAST_ANATOMY = 0.1
+# A segment is GM or WM if it holds this share of the places that surely are, and no unnamed one
+# holds this share of them too.
+_MOST_OF, _RIVAL = 0.5, 0.15
+# CSF is this many times more common in the ventricles than in the other tissues' places.
+_ENRICHMENT = 3
+
+
+def tissue_names(labels: LabelArray, affine: FloatArray, n_segments: int) -> dict[int, str]:
+    """CSF, GM and WM by label, if the labels show a brain with those three apart, and else nothing."""
+    n_voxels = np.count_nonzero(labels)
+    if labels.ndim < 3 or n_segments < len(TISSUES) or n_voxels < _FEWEST_VOXELS:
+        return {}
+    # Only the shape matters, so the labels are scaled to a brain's volume whatever their units.
+    affine = (
+        np.diag([(1.4e6 / n_voxels / abs(np.linalg.det(affine))) ** (1 / 3)] * 3 + [1]) @ affine
+    )
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    steps = np.maximum(np.rint((1.4e6 / _READ) ** (1 / 3) / spacing), 1).astype(int)
+    sparse = labels[:: steps[0], :: steps[1], :: steps[2]]
+    scan = Scan(sparse.astype(np.float32), affine @ np.diag([*steps, 1]))
+    pose = alignment.find_in_stripped(scan)
+    if pose is None or alignment.anatomy_score(pose, scan) < _LEAST_ANATOMY:
+        return {}
+
+    shares = np.zeros((len(TISSUES), n_segments + 1))
+    for row, points in zip(shares, sure_places(), strict=True):
+        indices, seen = Scan(scan.data, affine).indices(points @ pose.matrix.T, labels.shape)
+        counts = np.bincount(labels[*np.rint(indices[:, seen]).astype(int)], minlength=len(row))
+        row[1:] = counts[1:] / max(counts[1:].sum(), 1)
+    return _assign(*shares)
+
+
+def _assign(csf: FloatArray, gm: FloatArray, wm: FloatArray) -> dict[int, str]:
+    """From the share of each tissue's sure places that each label holds."""
+    enrichment = csf / (np.maximum(gm, wm) + 0.005)
+    named = [int(np.argmax(each)) for each in (csf * (enrichment > _ENRICHMENT), gm, wm)]
+    is_clear = 0 not in named and len(set(named)) == 3 and min(gm.max(), wm.max()) > _MOST_OF
+    if not is_clear or np.delete([gm, wm], named, axis=1).max() > _RIVAL:
+        return {}
+    names = dict(zip(named, TISSUES, strict=True))
+    if np.delete(csf * (enrichment > _ENRICHMENT), named).max() > _RIVAL * csf[named[0]]:
+        # The fluid is split, so no one segment's volume is that of CSF.
+        del names[named[0]]
+    return names

@@ -1,0 +1,26 @@
+"""Turns probability maps into a weight for each segment at each site."""
+
+import numpy as np
+
+from napari_ihmrf.arrays import IntArray, SiteArray
+
+STRENGTH = 1.0
+# No map rules a segment out: this share of each segment's weight is the same everywhere.
+FLOOR = 0.05
+_ITERATIONS = 30
+
+
+def local_log_weights(maps: SiteArray, sites: IntArray, beliefs: SiteArray) -> SiteArray:
+    """log Σ_t A_kt maps[t], less its mean over segments k, given the `beliefs` at some `sites`.
+
+    A_kt, the chance that a site of kind t is in segment k, is learnt by EM. So the maps need not be
+    in order or complete, and a segment that no map describes is expected where it is found.
+    """
+    maps = np.vstack([maps, np.maximum(1 - maps.sum(axis=0), 0)])
+    sample, table = maps[:, sites], np.full((len(beliefs), len(maps)), 1 / len(beliefs), np.float32)
+    for _ in range(_ITERATIONS):
+        table *= (beliefs / (table @ sample + 1e-9)) @ sample.T + 1e-9
+        table /= table.sum(axis=0)
+    overall = beliefs.mean(axis=1, keepdims=True) + 1e-6
+    log_weights = np.log((table / overall) @ maps + np.float32(FLOOR))
+    return np.asarray(np.float32(STRENGTH) * (log_weights - log_weights.mean(axis=0)), np.float32)
