@@ -54,7 +54,8 @@ def tissues() -> None:
     error = [row.volume_ml for row in result.table] / datasets.brainweb_volumes_ml() - 1
     right, total = calibration(result, brainweb.truth)
     print(
-        f"BrainWeb volume error {(100 * error).round(1)}%; right at probability 0.9: {right / total:.3f}"
+        f"BrainWeb volume error {(100 * error).round(1)}%; right at probability 0.9: "
+        f"{right / total:.3f}"
     )
 
 
@@ -64,7 +65,8 @@ def lesions() -> None:
         for seed in range(3):
             result = segment(scan, seed=seed)
             print(
-                f"{scan.name}, seed {seed}: {result.n_segments} segments, Dice {lesion_dice(result.labels, scan):.3f}"
+                f"{scan.name}, seed {seed}: {result.n_segments} segments, Dice "
+                f"{lesion_dice(result.labels, scan):.3f}"
             )
 
 
@@ -119,7 +121,8 @@ def phantoms(first_seed: int = 0) -> None:
     print(f"Exact count on {len(exact)} of {len(rows)} ({len(exact) / len(rows):.1%})")
     right = np.array([row[2] for row in sharp])
     print(
-        f"2 SD or more, no blur: {right.mean():.1%} of voxels right; 97% or more on {np.sum(right >= 0.97)} of {len(sharp)}"
+        f"2 SD or more, no blur: {right.mean():.1%} of voxels right; 97% or more on "
+        f"{np.sum(right >= 0.97)} of {len(sharp)}"
     )
     correct, total = np.sum([row[3] for row in exact], axis=0)
     print(f"Right at probability 0.9, where the count is: {correct / total:.3f}")

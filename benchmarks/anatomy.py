@@ -22,7 +22,7 @@ HEADS = (PHILIPS, "heads/T1w.nii.gz", "heads/T2w.nii.gz", "heads/studyforrest_t1
 
 
 def variants(volume: Volume) -> Iterator[tuple[str, Volume]]:
-    """A head as it is, turned by 20°, under a 40% field, and in a background of full-range noise."""
+    """A head as it is, turned by 20°, under a 40% field, and amid full-range noise."""
     rng, data = np.random.default_rng(0), volume.data.astype(np.float32)
     top = np.quantile(data, 0.995)
     bright = np.pad(ndimage.gaussian_filter(data, 1) > 0.1 * top, 6, mode="edge")
@@ -34,7 +34,7 @@ def variants(volume: Volume) -> Iterator[tuple[str, Volume]]:
 
 
 def extraction(folder: Path | None) -> None:
-    """Each variant's mask against HD-BET's for the Philips scan, and else against the plain scan's."""
+    """Each mask against HD-BET's for the Philips scan, and else against the plain scan's."""
     for name in HEADS:
         volume, reference = load_volume(DATA / name), None
         if name == PHILIPS:

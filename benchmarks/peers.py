@@ -31,12 +31,12 @@ def measure(python: Path | str, tool: str, scan: datasets.Scan) -> list[float] |
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "in.npz"), Path(folder, "out.npz")
         np.savez(source, image=scan.channels[0], mask=scan.mask, spacing=scan.spacing)
-        if subprocess.run(
-            [python, HERE / "tools.py", tool, source, target], capture_output=True
-        ).returncode:
+        command = [python, HERE / "tools.py", tool, source, target]
+        if (run := subprocess.run(command, capture_output=True, text=True)).returncode:
+            print(f"{tool} failed on {scan.name}: {run.stderr.strip()[-200:]}", file=sys.stderr)
             return None
         result = np.load(target)
-        if len(np.unique(result["labels"][scan.mask])) < 2:
+        if len(np.unique(result["labels"][scan.mask])) < 3:
             return None
         return [*datasets.tissue_dice(result["labels"], scan), result["seconds"], result["peak_mb"]]
 
@@ -59,8 +59,10 @@ def main() -> None:
         dice, (seconds, peak_mb) = rows[:, :3].mean(axis=0), np.median(rows[:, 3:], axis=0)
         our_seconds = our_seconds or seconds
         print(
-            f"| {tool} | {' / '.join(f'{each:.2f}' for each in dice)} | {dice.mean():.2f} | {seconds:.2f} s "
-            f"| {seconds / our_seconds:.1f} | {peak_mb:.0f} MB | {len(scans) - len(rows)} of {len(scans)} |",
+            f"| {tool} | {' / '.join(f'{each:.2f}' for each in dice)} | {dice.mean():.2f} | "
+            f"{seconds:.2f} s "
+            f"| {seconds / our_seconds:.1f} | {peak_mb:.0f} MB | {len(scans) - len(rows)} of "
+            f"{len(scans)} |",
             flush=True,
         )
 

@@ -33,11 +33,13 @@ def main() -> None:
         )
     for threads in 1, 2:
         print(
-            f"The sample, from its file, on {threads} thread(s): {seconds(sample_path(), threads=threads):.2f} s"
+            f"The sample, from its file, on {threads} thread(s): "
+            f"{seconds(sample_path(), threads=threads):.2f} s"
         )
     for scan in datasets.glioma(), datasets.multiple_sclerosis():
         print(
-            f"{scan.name}, {len(scan.channels)} channels: {seconds(scan.channels, mask=scan.mask):.2f} s"
+            f"{scan.name}, {len(scan.channels)} channels: "
+            f"{seconds(scan.channels, mask=scan.mask):.2f} s"
         )
 
 

@@ -67,7 +67,7 @@ if __name__ == "__main__":
     tool, scan = TOOLS[sys.argv[1]], np.load(sys.argv[2])
     image, mask, spacing = scan["image"], scan["mask"], tuple(scan["spacing"].tolist())
     # A coarse copy warms every tool alike, so that imports and compiled code are not timed.
-    tool(image[::4, ::4, ::4].copy(), mask[::4, ::4, ::4].copy(), spacing)
+    tool(image[::3, ::3, ::3].copy(), mask[::3, ::3, ::3].copy(), spacing)
     start = time.perf_counter()
     labels = tool(image, mask, spacing)
     np.savez(

@@ -65,7 +65,8 @@ def main() -> None:
     volume = load_volume(sample_path())
     headless = np.median(timeit.repeat(lambda: segment_volume(volume).table, number=1, repeat=7))
     print(
-        f"Headless, with its table: {headless:.2f} s; ratio {np.median(runs, axis=0)[1] / headless:.2f}"
+        f"Headless, with its table: {headless:.2f} s; ratio "
+        f"{np.median(runs, axis=0)[1] / headless:.2f}"
     )
 
     stops = []

@@ -37,7 +37,7 @@ def one_hot_voxel(image):
         lambda p: np.where(p == 0, np.nan, p),
         lambda p: np.clip(2 * p, 0, 255).astype(np.uint8),
         lambda p: np.clip(2.05 * p, 0, 255).astype(np.uint8),
-        lambda p: np.clip(2.5 * p, 0, 255).astype(np.uint8),
+        lambda p: np.clip(2.3 * p, 0, 255).astype(np.uint8),
         lambda p: np.ceil(p / 8).astype(">i2"),
         lambda p: [p, p],
         lambda p: [p, np.ones_like(p)],

@@ -80,13 +80,15 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="INPUT",
-        help="A NIfTI, MGZ, NRRD or MetaImage file, a picture, or a DICOM file or folder. Several are the channels of one scan.",
+        help="A NIfTI, MGZ, NRRD or MetaImage file, a picture, or a DICOM file or folder. "
+        "Several are the channels of one scan.",
     )
     add(
         "--mask",
         default="auto",
         metavar="{auto,brain,none,FILE}",
-        help="'auto', the default, leaves out the padding, and the air round a head. 'brain' extracts the brain. A file keeps the voxels where it is not 0.",
+        help="'auto', the default, leaves out the padding, and the air round a head. 'brain' "
+        "extracts the brain. A file keeps the voxels where it is not 0.",
     )
     add(
         "--priors",
@@ -98,7 +100,8 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         "--series",
         action="append",
         metavar="KEY",
-        help="Which volume to read where there are several, as `ihmrf info` lists them. Repeat it for channels.",
+        help="Which volume to read where there are several, as `ihmrf info` lists them. Repeat "
+        "it for channels.",
     )
     add(
         "--spacing",

@@ -118,7 +118,7 @@ def _single_file(stem: str, extra: str) -> str:
 
 
 def _as_text(name: str) -> str:
-    """On one line, and safe from a spreadsheet, which would run a leading =, +, - or @ as a formula."""
+    """On one line, and safe from a spreadsheet, which runs a leading =, +, - or @."""
     name = " ".join(name.split())
     return f"'{name}" if name.startswith(tuple("=+-@")) else name
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from napari_ihmrf.arrays import Array, BoolArray
+from napari_ihmrf.blas import single_threaded_blas
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.grids import channels_on_grid, mask_on_grid
 from napari_ihmrf.io.load import as_volume
@@ -55,6 +56,7 @@ class Inputs:
         ]
 
 
+@single_threaded_blas()
 def read_inputs(
     source: Any,
     mask: Any = "auto",
@@ -73,7 +75,8 @@ def read_inputs(
         sources *= len(choices)
     if not sources or len(choices) != len(sources):
         raise InputError(
-            f"There are {len(sources)} images and {len(choices)} series. Give at least one image, and one series for all or one for each."
+            f"There are {len(sources)} images and {len(choices)} series. Give at least one image, "
+            "and one series for all or one for each."
         )
     volumes = [
         as_volume(each, series=choice, spacing=spacing, channel_axis=channel_axis)
@@ -84,7 +87,8 @@ def read_inputs(
         channels += channels_on_grid(volume, grid, f"Image {number}")
     if len(channels) > MOST_CHANNELS:
         raise InputError(
-            f"There are {len(channels)} channels, and the limit is {MOST_CHANNELS}. Check channel_axis."
+            f"There are {len(channels)} channels, and the limit is {MOST_CHANNELS}. Check "
+            "channel_axis."
         )
 
     if not any(channel.any() for channel in channels):

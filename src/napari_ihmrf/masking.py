@@ -31,13 +31,14 @@ def one_slice(shape: tuple[int, ...], place: Sequence[int]) -> BoolArray:
         or place[1] not in range(shape[place[0]])
     ):
         raise InputError(
-            f"only_slice must be an axis and an index of a 3D image, from 0. {place} is not, for shape {shape}."
+            f"only_slice must be an axis and an index of a 3D image, from 0. {place} is not, for "
+            f"shape {shape}."
         )
     return np.asarray(np.indices(shape, sparse=True)[place[0]] == place[1])
 
 
 def unpadded_voxels(channels: Sequence[Array]) -> BoolArray:
-    """The voxels that differ from the padding: the value, if any, that solidly fills the corners."""
+    """The voxels that differ from the value, if any, that solidly fills the corners."""
     corners = itertools.product(*({0, length - 1} for length in channels[0].shape))
     values = Counter(tuple(channel[corner] for channel in channels) for corner in corners)
     (padding, count), *others = values.most_common(2)

@@ -55,7 +55,8 @@ class Regions:
         if head is None:
             raise InputError(
                 f"No brain was found in {self.grid.path or 'the image'}. It must be a 3D T1, T2 or "
-                "FLAIR scan of most of a human brain, with its true voxel size. Otherwise give a mask "
+                "FLAIR scan of most of a human brain, with its true voxel size. Otherwise give a "
+                "mask "
                 "and priors of your own."
             )
         return head

@@ -26,7 +26,10 @@ def as_python(result: "Segmentation") -> str:
     sources, keywords = _arguments(result)
     arguments = [repr(sources[0] if len(sources) == 1 else sources)]
     arguments += [f"{name}={value!r}" for name, value in keywords.items()]
-    return f"from napari_ihmrf import segment_volume\n\nresult = segment_volume({', '.join(arguments)})\n"
+    return (
+        "from napari_ihmrf import segment_volume\n\nresult = "
+        f"segment_volume({', '.join(arguments)})\n"
+    )
 
 
 def as_command(result: "Segmentation") -> str:

@@ -27,7 +27,7 @@ class Segmentation:
     labels: LabelArray
     """0 outside the mask, and 1 to `n_segments` by rising mean of the first channel."""
     names: list[str]
-    """One for each segment: CSF, GM or WM where the anatomy shows it, and else "segment 1" and so on."""
+    """One for each segment: CSF, GM or WM where the anatomy shows it, or "segment 1", ..."""
     parameters: Parameters
     """The fitted classes, and β."""
     evidence: dict[int, float]
@@ -127,7 +127,7 @@ class Segmentation:
         return Segmentation(self.inputs, settings, self._engine, progress)
 
     def sample(self, at_most: int) -> tuple[LabelArray, Array]:
-        """The labels of evenly spread voxels, and their corrected values in the model's first channel."""
+        """Evenly spread voxels' labels, and their corrected values in the first channel used."""
         every, image = slice(None, None, len(self._lattice) // at_most + 1), self._fit.image
         values = self._fit.values[0, every] * image.scale[0] + image.centre[0]
         return self._lattice.to_sites(self.labels)[every], values

@@ -42,12 +42,12 @@ def segment_volume(
         priors: "mni" registers the ICBM152 tissue maps. Or your own probability maps: a list of
             arrays, images or paths, one file of several volumes, or one array with them along its
             first axis.
-        series: Which volume to read where a path holds several, or a list with one for each channel.
+        series: Which volume to read where a path holds several, or a list: one for each channel.
         spacing: The voxel size in mm. By default the file's, or 1.
         channel_axis: The axis along which the source holds its channels, if it does.
         only_slice: An axis and an index, to segment that slice alone, in 2D.
-        model, n_segments, max_segments, connectivity, beta, bias_field, sticks, max_sweeps, threads,
-            seed: See `Settings`, or `ihmrf segment --help`.
+        model, n_segments, max_segments, connectivity, beta, bias_field, sticks, max_sweeps,
+            threads, seed: See `Settings`, or `ihmrf segment --help`.
         progress: Called with a `Progress` as the fit goes on. Returning `False` cancels it.
 
     Raises:

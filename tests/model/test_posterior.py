@@ -24,12 +24,16 @@ def test_update_matches_numpy(n_channels, n_sites, beta, seed):
     weights, neighbours = rng.random(n_sites, np.float32), 3 * rng.random((3, n_sites), np.float32)
     beliefs = posterior.no_beliefs(3, n_sites)
 
-    statistics = posterior.infer(values, weights, neighbours, gaussians, prior, beliefs)
+    local = rng.normal(size=(3, n_sites)).astype(np.float32)
+    local -= local.mean(axis=0)
+
+    statistics = posterior.infer(values, weights, neighbours, gaussians, prior, beliefs, local)
 
     fractions = fraction_matrix(states)
     logits, density, agreement = naive.state_posterior(
         values, neighbours, gaussians, prior, fractions
     )
+    logits += fractions @ local
     q = softmax(logits, axis=0)
     np.testing.assert_allclose(beliefs.fractions, fractions.T @ q, atol=1e-5)
     np.testing.assert_allclose(beliefs.probabilities, (fractions.T > 0.5) @ q, atol=1e-5)

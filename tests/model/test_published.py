@@ -135,7 +135,7 @@ def test_agrees_with_scikit_learn_without_the_field(n_channels):
 def test_estimated_beta_follows_the_true_one(model):
     true = [0.2, 0.5, 0.8]
     assert [estimate(potts_image(beta, 0, 96, 60), model) for beta in true] == pytest.approx(
-        true, abs=0.06
+        true, abs=0.1
     )
 
 

@@ -184,7 +184,7 @@ def test_a_painted_mask_and_the_slice_in_view_are_repeated_by_the_copies(
     mask.data[:, 5:30, 3:25] = 1
     viewer.dims.order = 1, 0, 2
     viewer.dims.set_current_step(1, 17)
-    dock.form.mask.value, dock.form.extent.value = mask, "slice in view"
+    dock.form.mask_choice.value, dock.form.extent.value = mask, "slice in view"
     dock.form.settings.n_segments.value, dock.form.settings.connectivity.value = " 4", "4"
     press("Segment")
     expected = np.zeros(opened.data.shape, bool)
@@ -319,3 +319,16 @@ def test_the_dock_fits_a_small_screen(viewer, dock, segmented, qtbot):
     viewer.window.resize(1366, 768)
     qtbot.waitUntil(lambda: dock.verticalScrollBar().maximum() == 0)
     assert dock.widget().minimumSizeHint().width() <= dock.viewport().width()
+
+
+@pytest.mark.filterwarnings("always::napari_ihmrf.errors.WholeHeadWarning")
+def test_after_a_whole_head_the_brain_is_one_click_away(viewer, dock, head, press, wait, tmp_path):
+    nib.save(head[0], tmp_path / "head.nii")
+    dock.open(tmp_path / "head.nii")
+    wait()
+    press("Segment")
+    assert "whole head" in dock.message.text()
+    press("Segment the brain only")
+    assert [cell(dock, row, 0) for row in range(3)] == ["CSF", "GM", "WM"]
+    assert dock.panel.totals.text().startswith("brain 1")
+    assert not dock.brain_button.isVisible()

@@ -75,8 +75,10 @@ class Scan:
         for axis, factor in enumerate(factors):
             lines = np.moveaxis(data, axis, 0)
             stop = len(lines) // factor * factor
-            total = sum(lines[start:stop:factor].astype(np.float32) for start in range(factor))
-            data = np.moveaxis(total / np.float32(factor), 0, axis)
+            total = np.sum(
+                [lines[start:stop:factor] for start in range(factor)], axis=0, dtype=np.float32
+            )
+            data = np.moveaxis(np.asarray(total / np.float32(factor)), 0, axis)
         to_source = np.diag([*factors, 1.0])
         to_source[:3, 3] = (factors - 1) / 2
         return cls(np.ascontiguousarray(data), affine @ to_source)
@@ -89,13 +91,13 @@ class Scan:
         )
 
     def indices(self, points: Array, shape: tuple[int, ...] | None = None) -> tuple[Array, Array]:
-        """For points along a last axis: their indices along a first, and which lie in the image."""
+        """The indices of rows of points, as columns, and which of them lie in the image."""
         inverse = np.linalg.inv(self.affine)
         indices = points @ inverse[:3, :3].T + inverse[:3, 3]
         seen = np.all(
             (indices > -0.5) & (indices < np.subtract(shape or self.data.shape, 0.5)), axis=-1
         )
-        return np.moveaxis(indices, -1, 0), seen
+        return indices.T, seen
 
     def at(self, indices: Array) -> Array:
         """Linearly interpolated values."""
@@ -128,7 +130,7 @@ def find_in_head(scan: Scan, turns: list[FloatArray]) -> Pose:
         refine(pose, coarse, _HEAD_LEVEL, 10)
         for pose in _best(starts, _FINALISTS * (1 if len(turns) == 1 else 4))
     ]
-    return _finish(_best(rough, 1 if len(turns) == 1 else 6), scan)
+    return _finish(_best(rough, 1 if len(turns) == 1 else 6), scan, n_steps=8)
 
 
 def find_in_stripped(scan: Scan) -> Pose | None:
@@ -139,13 +141,11 @@ def find_in_stripped(scan: Scan) -> Pose | None:
     coarse, (points, parts) = scan.blurred(_OUTLINE_LEVEL[0]), landmarks(*_OUTLINE_LEVEL)
     brain = points[parts[:, :4].sum(axis=1) > 0.5, :3]
     size = (np.linalg.det(np.cov(inside.T)) / np.linalg.det(np.cov(brain.T))) ** (1 / 6)
-    starts = [
-        Pose(0, np.column_stack([size * turn, inside.mean(axis=0)]), _ANY_CONTRAST)
-        for turn in ANY_WAY_UP
-    ]
+    centre = inside.mean(axis=0)
+    starts = [Pose(0, np.column_stack([size * turn, centre]), _ANY_CONTRAST) for turn in ANY_WAY_UP]
     starts = [refine(pose, coarse, _OUTLINE_LEVEL, 0) for pose in starts]
-    rough = [refine(pose, coarse, _OUTLINE_LEVEL, 6) for pose in _best(starts, 4)]
-    return _finish(_best(rough, 1), scan)
+    rough = [refine(pose, coarse, _OUTLINE_LEVEL, 4) for pose in _best(starts, 4)]
+    return _finish(_best(rough, 1), scan, n_steps=3)
 
 
 def _possible_centres(scan: Scan) -> FloatArray:
@@ -167,10 +167,10 @@ def _best(poses: list[Pose], count: int) -> list[Pose]:
     return sorted(poses, key=lambda pose: -pose.score)[:count]
 
 
-def _finish(poses: list[Pose], scan: Scan) -> Pose:
+def _finish(poses: list[Pose], scan: Scan, n_steps: int) -> Pose:
     fine = scan.blurred(_BRAIN_LEVEL[0] / 2)
     poses = [pose._replace(patterns=_ANY_CONTRAST) for pose in poses]
-    return _best([refine(pose, fine, _BRAIN_LEVEL, 8) for pose in poses], 1)[0]
+    return _best([refine(pose, fine, _BRAIN_LEVEL, n_steps) for pose in poses], 1)[0]
 
 
 def refine(pose: Pose, scan: Scan, level: tuple[float, int, float], n_steps: int) -> Pose:
@@ -211,7 +211,7 @@ def refine(pose: Pose, scan: Scan, level: tuple[float, int, float], n_steps: int
 
 
 def anatomy_score(pose: Pose, scan: Scan) -> float:
-    """The share of the variance inside the brain that the tissues explain, and depth alone does not.
+    """The share of the variance in the brain that the tissues explain, and depth does not.
 
     Any bright ball fits the atlas's outline. Only a brain has its ventricles and its white matter.
     """

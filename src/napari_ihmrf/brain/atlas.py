@@ -55,7 +55,7 @@ def load_atlas() -> Atlas:
         volume.affine, np.argwhere(depth[::2, ::2, ::2] > 128).mean(axis=0) * 2
     )
     affine = nib.affines.from_matvec(np.eye(3), -centre) @ volume.affine
-    return Atlas(np.array(tissues) / 255, (depth - 128) / 2, affine)
+    return Atlas(np.array(tissues) / np.float32(255), (depth - 128) / np.float32(2), affine)
 
 
 @cache
@@ -66,7 +66,7 @@ def landmarks(blur_mm: float, count: int, reach_mm: float) -> tuple[FloatArray, 
     # Beneath the brain lie the face and the neck, and not air.
     indices = np.argwhere(atlas.depth > -np.where(height > -15, reach_mm, min(reach_mm, 6)))
     indices = np.random.default_rng(0).choice(indices, count, replace=False)
-    points = np.column_stack([indices, np.ones(count)]) @ atlas.affine.T
+    points = np.column_stack([indices, np.ones(count)]).astype(float) @ atlas.affine.T
     return points, _blurred_parts(blur_mm)[:, *indices.T].T.astype(float)
 
 

@@ -1,7 +1,8 @@
-"""Finds the brain in an image, and what follows from that: its mask, the head's, and tissue priors."""
+"""Finds the brain in an image, and from it the brain's mask, the head's, and tissue priors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -49,11 +50,13 @@ class Head:
             scan = _prepare(channel, content, grid)
             if scan is None:
                 continue
-            searches = [lambda s: alignment.find_in_head(s, alignment.UPRIGHT)] * grid.oriented
-            if thorough or not grid.oriented:
-                searches.append(lambda s: alignment.find_in_head(s, alignment.ANY_WAY_UP))
+            searches: list[Callable[[Scan], Pose | None]] = []
             if thorough and np.count_nonzero(scan.data) < 0.8 * scan.data.size:
-                searches.insert(0, alignment.find_in_stripped)
+                searches.append(alignment.find_in_stripped)
+            if grid.oriented:
+                searches.append(partial(alignment.find_in_head, turns=alignment.UPRIGHT))
+            if thorough or not grid.oriented:
+                searches.append(partial(alignment.find_in_head, turns=alignment.ANY_WAY_UP))
             for search in searches:
                 pose = search(scan)
                 if pose and alignment.anatomy_score(pose, scan) > _LEAST_ANATOMY:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from napari_ihmrf.arrays import FloatArray, LabelArray
+from napari_ihmrf.blas import single_threaded_blas
 from napari_ihmrf.brain import alignment
 from napari_ihmrf.brain.alignment import Scan
 from napari_ihmrf.brain.atlas import TISSUES, sure_places
@@ -18,8 +19,9 @@ _MOST_OF, _RIVAL = 0.5, 0.15
 _ENRICHMENT = 3
 
 
+@single_threaded_blas()
 def tissue_names(labels: LabelArray, affine: FloatArray, n_segments: int) -> dict[int, str]:
-    """CSF, GM and WM by label, if the labels show a brain with those three apart, and else nothing."""
+    """Those of CSF, GM and WM that have a segment to themselves, by label."""
     n_voxels = np.count_nonzero(labels)
     if labels.ndim < 3 or n_segments < len(TISSUES) or n_voxels < _FEWEST_VOXELS:
         return {}
@@ -46,12 +48,15 @@ def tissue_names(labels: LabelArray, affine: FloatArray, n_segments: int) -> dic
 def _assign(csf: FloatArray, gm: FloatArray, wm: FloatArray) -> dict[int, str]:
     """From the share of each tissue's sure places that each label holds."""
     enrichment = csf / (np.maximum(gm, wm) + 0.005)
-    named = [int(np.argmax(each)) for each in (csf * (enrichment > _ENRICHMENT), gm, wm)]
-    is_clear = 0 not in named and len(set(named)) == 3 and min(gm.max(), wm.max()) > _MOST_OF
-    if not is_clear or np.delete([gm, wm], named, axis=1).max() > _RIVAL:
+    fluid = int(np.argmax(csf * (enrichment > _ENRICHMENT)))
+    if not fluid:
+        # Whatever fluid there is lies in another segment, which is then not one tissue either.
         return {}
-    names = dict(zip(named, TISSUES, strict=True))
-    if np.delete(csf * (enrichment > _ENRICHMENT), named).max() > _RIVAL * csf[named[0]]:
-        # The fluid is split, so no one segment's volume is that of CSF.
-        del names[named[0]]
+    # If the fluid is split, no one segment's volume is that of CSF.
+    is_split = np.delete(csf * (enrichment > _ENRICHMENT / 2), fluid).max() > _RIVAL * csf[fluid]
+    names = {} if is_split else {fluid: "CSF"}
+    named = [fluid, int(gm.argmax()), int(wm.argmax())]
+    is_apart = len(set(named)) == 3 and min(gm.max(), wm.max()) > _MOST_OF
+    if is_apart and np.delete([gm, wm], named, axis=1).max() < _RIVAL:
+        names |= {named[1]: "GM", named[2]: "WM"}
     return names

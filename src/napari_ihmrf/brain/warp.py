@@ -12,9 +12,9 @@ from napari_ihmrf.brain.alignment import Pose, Scan, polynomials
 from napari_ihmrf.brain.atlas import load_atlas
 
 # The shrink factor, the iterations, and the SD in voxels that the displacements are smoothed by.
-LEVELS = ((2, 30, 1.5), (1, 20, 1.5))
+_LEVELS = ((2, 30, 1.5), (1, 30, 1.0))
 # The scan pulls on the atlas up to this far outside the brain, fading out by the second.
-PULL_MM = (4, 8)
+_PULL_MM = (2, 6)
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class Warp:
         )
         painted, seen = _in_one_contrast(seen)
         # The atlas knows too little of the skull and the face to be matched to them.
-        pull = np.interp(-atlas.depth, PULL_MM, [1, 0]).astype(np.float32)
+        pull = np.interp(-atlas.depth, _PULL_MM, [1, 0]).astype(np.float32)
         seen = np.where(np.isnan(seen), painted, painted + pull * (seen - painted))
 
         displacement = None
-        for shrink, n_iterations, smoothing in LEVELS:
+        for shrink, n_iterations, smoothing in _LEVELS:
             fixed, moving = (sitk.BinShrink(_image(each), [shrink] * 3) for each in (seen, painted))
             demons = sitk.DemonsRegistrationFilter()
             demons.SetNumberOfIterations(n_iterations)
@@ -83,7 +83,7 @@ def _in_one_contrast(seen: SiteArray) -> tuple[SiteArray, SiteArray]:
     atlas = load_atlas()
     parts = atlas.parts()[:5].copy()
     parts[4] = 1 - parts[:4].sum(axis=0)
-    indices = np.argwhere((atlas.depth > -PULL_MM[0]) & np.isfinite(seen))[::11]
+    indices = np.argwhere((atlas.depth > -4) & np.isfinite(seen))[::11]
     values, design = seen[*indices.T].astype(float), parts[:, *indices.T].T
     terms = polynomials(np.column_stack([indices, np.ones(len(indices))]) @ atlas.affine.T)
     inner, shading = atlas.depth[*indices.T] > 4, np.ones(len(values))

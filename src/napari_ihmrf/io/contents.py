@@ -78,5 +78,6 @@ def reading(path: Path | str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[-300:] or type(error).__name__
         raise InputError(
-            f"{path} cannot be read, and may be truncated or damaged ({cause}). Copy or export it again."
+            f"{path} cannot be read, and may be truncated or damaged ({cause}). Copy or export it "
+            "again."
         ) from error

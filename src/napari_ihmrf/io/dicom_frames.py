@@ -18,7 +18,7 @@ from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import reading
 
 # What tells apart frames at one position: the functional group, if any, and the attribute in it.
-_CONTRAST = {
+_CONTRAST: dict[str, list[tuple[str | None, str]]] = {
     "type": [("MRImageFrameTypeSequence", "FrameType"), (None, "ImageType")],
     "component": [("MRImageFrameTypeSequence", "ComplexImageComponent")],
     "TE": [("MREchoSequence", "EffectiveEchoTime"), (None, "EchoTime")],
@@ -109,6 +109,10 @@ def quietly() -> Iterator[None]:
         yield
 
 
+def _is_given(value: Any) -> bool:
+    return value not in (None, "")
+
+
 def _frame(path: Path, dataset: Dataset, index: int) -> Frame:
     groups = [
         *dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1],
@@ -119,11 +123,11 @@ def _frame(path: Path, dataset: Dataset, index: int) -> Frame:
         """An attribute from the frame's own group, the shared one, or the top level."""
         items = [item for group in groups if sequence for item in group.get(sequence) or []]
         values = (item.get(keyword) for item in [*items, dataset])
-        return next((value for value in values if value not in (None, "")), default)
+        return next(filter(_is_given, values), default)
 
     contrast = []
     for name, places in _CONTRAST.items():
-        value: Any = next((value for place in places if (value := find(*place)) is not None), "")
+        value: Any = next(filter(_is_given, (find(*place) for place in places)), "")
         contrast.append(
             (name, " ".join(value) if name == "type" and not isinstance(value, str) else str(value))
         )

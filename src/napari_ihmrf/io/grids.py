@@ -44,7 +44,8 @@ def _on_grid(
     if not volume.oriented or (not grid.oriented and volume.path):
         if _in_3d(volume.shape) != _in_3d(grid.shape):
             raise InputError(
-                f"{role} has shape {volume.shape}, and the image has {grid.shape}. Without an affine "
+                f"{role} has shape {volume.shape}, and the image has {grid.shape}. Without an "
+                "affine "
                 "for each, the shapes must be the same."
             )
         return [array.reshape(grid.shape) for array in arrays]

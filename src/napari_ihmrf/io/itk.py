@@ -26,7 +26,7 @@ def file_entries(path: Path) -> list[Entry]:
 
 
 def image_entries(image: Any, path: str | None = None) -> list[Entry]:
-    """The volumes in a SimpleITK image: one, or its time points or the components of a 3D vector."""
+    """The volumes in a SimpleITK image: one, its time points, or a 3D vector's components."""
     import SimpleITK as sitk  # noqa: N813
 
     n_axes, n_components = image.GetDimension(), image.GetNumberOfComponentsPerPixel()

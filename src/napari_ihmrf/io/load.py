@@ -116,14 +116,16 @@ def _from_array(source: Any, channel_axis: int | None) -> Volume:
 def _as_channels(entries: list[Entry], channel_axis: int, name: str) -> Volume:
     if len(entries) > MOST_CHANNELS:
         raise InputError(
-            f"{name} holds {len(entries)} volumes, and the limit is {MOST_CHANNELS} channels. Pick one with series."
+            f"{name} holds {len(entries)} volumes, and the limit is {MOST_CHANNELS} channels. "
+            "Pick one with series."
         )
     first, *others = (entry.read() for entry in entries)
     if channel_axis not in (-1, len(first.shape)):
         raise InputError(f"The channels of {name} lie along its last axis. Use channel_axis=-1.")
     if not all(same_grid(first, other) for other in others):
         raise InputError(
-            f"The volumes in {name} lie on different grids. Load each with series, and pass them as a list."
+            f"The volumes in {name} lie on different grids. Load each with series, and pass them "
+            "as a list."
         )
     channels = [channel for volume in (first, *others) for channel in volume.channels]
     return replace(first, data=np.stack(channels, axis=-1), has_channels=True)

@@ -53,10 +53,10 @@ def image_entries(image: Any, path: str | None = None) -> list[Entry]:
 def encode(data: Array, grid: Volume, *, labels: bool = False, compress: bool = True) -> bytes:
     """A NIfTI file of values on a volume's grid. Nothing but geometry is taken from its header."""
     large = max(data.shape) >= 2**15
-    kind = (
+    kind: Any = (
         nib.Nifti2Image if large or isinstance(grid.header, nib.Nifti2Header) else nib.Nifti1Image
     )
-    header = (nib.Nifti2Header if kind is nib.Nifti2Image else nib.Nifti1Header)()
+    header = kind.header_class()
     header.set_data_dtype(data.dtype)
     header.set_data_shape(data.shape)
     if grid.header is None:

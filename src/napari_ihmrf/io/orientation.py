@@ -22,7 +22,7 @@ class Orientation(NamedTuple):
 
     @classmethod
     def upright(cls, volume: Volume) -> Self:
-        """Towards inferior, posterior and left, which radiologists expect and 3D does not mirror."""
+        """Towards inferior, posterior and left, as radiologists expect, and unmirrored in 3D."""
         n_axes = len(volume.shape)
         if not volume.oriented:
             return cls.unchanged(n_axes)

@@ -31,7 +31,7 @@ def encode_overlay(image: Array, labels: LabelArray, grid: Volume, table: list[S
         shares = [0.5] if flat else [0.3, 0.55, 0.75]
         indices = np.quantile(occupied[axis], shares).astype(int) if len(occupied[axis]) else [0]
         cuts: list[tuple[Array, Array]] = [
-            (image.take(i, axis), labels.take(i, axis)) for i in indices
+            (image.take(i, axis), np.asarray(labels.take(i, axis))) for i in indices
         ]
         cuts.insert(0, (cuts[len(cuts) // 2][0], 0 * cuts[0][1]))
         size = _PANEL * (2 if flat else 1)

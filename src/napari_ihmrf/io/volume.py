@@ -67,7 +67,7 @@ class Volume:
 
     @property
     def voxel_ml(self) -> float:
-        """The volume of one voxel, which in a tilted stack is less than the product of its sides."""
+        """Of one voxel. In a tilted stack it is less than the product of the sides."""
         return float(abs(np.linalg.det(self.affine[:3, :3]))) / 1000
 
 

@@ -24,7 +24,8 @@ def check_destination(
                 )
             if not overwrite:
                 raise InputError(
-                    f"{path} already exists. Choose another folder, or replace it with overwrite=True (--overwrite)."
+                    f"{path} already exists. Choose another folder, or replace it with "
+                    "overwrite=True (--overwrite)."
                 )
 
 

@@ -36,7 +36,7 @@ def larger(a: np.float32, b: np.float32) -> np.float32:
 
 @inline
 def fast_exp(x: np.float32) -> np.float32:
-    """exp(x) for x <= 0, to a relative 3e-7, in a form that vectorises where `math.exp` does not."""
+    """exp(x) for x <= 0, to a relative 3e-6, in a form that vectorises, unlike `math.exp`."""
     # Lower results would make denormal products, which are slow.
     x = larger(x, np.float32(-50))
     power = np.floor(x * np.float32(1 / math.log(2)) + np.float32(0.5))

@@ -94,7 +94,7 @@ class Ladder:
         return best_of(births(mixture, np.random.default_rng([self._seed, len(mixture)])))
 
     def _judge(self, mixture: Mixture) -> Candidate:
-        """Coarsen the free energy to the view's few independent sites, and charge for each class."""
+        """Coarsen the free energy to the view's independent sites, and charge for each class."""
         n_sites, (values, weights, _) = self.view.independent_sites, mixture.points
         # As in BIC: a class has a mean, a spread, a weight and a weight of mixtures.
         price = len(mixture) * (len(values) + 3) / 2 * np.log1p(n_sites)

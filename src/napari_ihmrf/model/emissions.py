@@ -55,7 +55,7 @@ def _log_determinant_gap(dof: float, n_channels: int) -> float:
 
 @inline
 def _mismatch_spread(classes: NormalWishart, states: States, m: int, a: int, b: int) -> float:
-    """Entry (a, b) of the covariance that a unit mismatch adds to state m. It is 0 for one channel."""
+    """Entry (a, b) of what a unit mismatch adds to state m's covariance: 0 for one channel."""
     j, k, share = states.major[m], states.minor[m], states.share[m]
     steps = (classes.mean[k, a] - classes.mean[j, a]) * (classes.mean[k, b] - classes.mean[j, b])
     return float(share * (1 - share) * steps * ((a == b) - 1 / classes.mean.shape[1]))
@@ -111,7 +111,7 @@ def update_classes(
     statistics: Statistics,
     noise: Noise,
 ) -> None:
-    """Replace `classes`, which gave `gaussians`, by the posterior given `statistics` (eqs. 36-39)."""
+    """Replace `classes`, which gave `gaussians`, by their new posterior (eqs. 36-39)."""
     n_classes, n_channels = classes.mean.shape
     # The gradients of the log-likelihood in each class's mean and, doubled, its covariance.
     pull = np.zeros((n_classes, n_channels))

@@ -48,7 +48,7 @@ class Fit:
     converged: bool
 
     def labels(self, *, keep_empty: bool) -> tuple[LabelArray, LabelArray]:
-        """The label of each row, by the mean of its sites' first channel, and the label of each site.
+        """The label of each row, by its sites' mean in the first channel, and of each site.
 
         A row that owns no site comes last, or has the label 0.
         """

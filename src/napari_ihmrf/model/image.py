@@ -15,6 +15,9 @@ SPREAD = 4.0
 _LIMIT = 25 * SPREAD
 # A channel that the earlier ones predict to this share of its variance adds nothing.
 _REDUNDANT = 1e-8
+# How far inside a clipped plateau its density is read, and the longest tail that it may become.
+_NEAR_PLATEAU = SPREAD / 25
+_LONGEST_TAIL = SPREAD / 4
 
 
 class Image:
@@ -45,6 +48,8 @@ class Image:
         if len(self.channels) < len(channels):
             self.cells, self.background = self.cells[self.channels], self.background[self.channels]
             self.centre, self.scale = self.centre[self.channels], self.scale[self.channels]
+        for channel in self.cells:
+            _unclip(channel, lattice)
 
     def __len__(self) -> int:
         return len(self.channels)
@@ -70,3 +75,26 @@ def _informative(cells: SiteArray) -> list[int]:
             kept.append(c)
             unexplained -= np.outer(unexplained[c], unexplained[c]) / unexplained[c, c]
     return kept or [0]
+
+
+def _unclip(channel: SiteArray, lattice: Lattice) -> None:
+    """Spread a plateau at either end of a channel back into a tail, or it would pass for a class.
+
+    The tail continues the density just inside the plateau. A plateau that is far too large for
+    that is a class indeed, and stays.
+    """
+    probe = channel[lattice.cells[:: len(lattice) // _PROBE_SITES + 1]]
+    for outward, end in (1, probe.max()), (-1, probe.min()):
+        n_plateau = np.count_nonzero(probe == end)
+        n_near, n_next = np.histogram(np.abs(probe[probe != end] - end), 2, (0, 2 * _NEAR_PLATEAU))[
+            0
+        ]
+        tail = _NEAR_PLATEAU * n_plateau / max(n_near, 1)
+        # Only a class that is cut off before its peak, and so is still rising, has a long tail.
+        longest = _LONGEST_TAIL if n_near > n_next else _LONGEST_TAIL / 3
+        if n_plateau > max(8, len(probe) / 2000) and n_near and tail < longest:
+            plateau = np.flatnonzero((channel == end) & lattice.inside)
+            # A half-normal of this SD starts at the density 1 / tail.
+            channel[plateau] += outward * np.abs(
+                np.random.default_rng(0).normal(0, 0.8 * tail, len(plateau))
+            )

@@ -31,7 +31,7 @@ _PRIOR_MEAN_WEIGHT = 0.01
 
 
 class Points(NamedTuple):
-    """Weighted values, one column each. The weights sum to the number of sites that they count as."""
+    """Weighted values, one column each. The weights sum to the sites that they count as."""
 
     values: SiteArray
     weights: SiteArray

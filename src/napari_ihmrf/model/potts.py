@@ -10,7 +10,7 @@ from napari_ihmrf.model.states import fraction_matrix
 def mean_field_beta(
     beliefs: SiteArray, neighbours: SiteArray, weights: FloatArray, beta: float, highest: float
 ) -> float:
-    """The β at which sites agree with their neighbours as often under the prior as they are seen to.
+    """The β at which sites agree with their neighbours as often under the prior as under q.
 
     This is the M-β step of Lu et al. under the mean-field-like approximation: the root of
     Σ_ik h_ik (q_ik - r_ik). With no root from 0 to `highest`, `beta` stays.

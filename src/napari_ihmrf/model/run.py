@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import TypeVar
 
 from numba.core import event
-from threadpoolctl import ThreadpoolController
 
 from napari_ihmrf.arrays import LabelArray
+from napari_ihmrf.blas import single_threaded_blas
 from napari_ihmrf.errors import Cancelled
 from napari_ihmrf.progress import Progress, ProgressCallback
 
@@ -54,8 +53,7 @@ class Run:
 def start_run(threads: int | None, callback: ProgressCallback | None) -> Iterator[Run]:
     """A run whose threads end with the block."""
     threads = threads or _allowed_cores()
-    # The matrices are small, and BLAS's own threads would only spin on the cores that we need.
-    with ThreadPoolExecutor(threads) as pool, _thread_pools().limit(limits=1, user_api="blas"):
+    with ThreadPoolExecutor(threads) as pool, single_threaded_blas():
         run = Run(pool if threads > 1 else None, callback)
         with event.install_listener("numba:compile", _CompilationNotice(run)):
             yield run
@@ -63,11 +61,6 @@ def start_run(threads: int | None, callback: ProgressCallback | None) -> Iterato
 
 def _allowed_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]

@@ -4,9 +4,10 @@ import numpy as np
 
 from napari_ihmrf.arrays import IntArray, SiteArray
 
-STRENGTH = 1.0
+# The neighbours have already heard the same maps, so a site's own count for half.
+_STRENGTH = 0.5
 # No map rules a segment out: this share of each segment's weight is the same everywhere.
-FLOOR = 0.05
+_FLOOR = 0.05
 _ITERATIONS = 30
 
 
@@ -22,5 +23,5 @@ def local_log_weights(maps: SiteArray, sites: IntArray, beliefs: SiteArray) -> S
         table *= (beliefs / (table @ sample + 1e-9)) @ sample.T + 1e-9
         table /= table.sum(axis=0)
     overall = beliefs.mean(axis=1, keepdims=True) + 1e-6
-    log_weights = np.log((table / overall) @ maps + np.float32(FLOOR))
-    return np.asarray(np.float32(STRENGTH) * (log_weights - log_weights.mean(axis=0)), np.float32)
+    log_weights = np.log((table / overall) @ maps + np.float32(_FLOOR))
+    return np.asarray(np.float32(_STRENGTH) * (log_weights - log_weights.mean(axis=0)), np.float32)

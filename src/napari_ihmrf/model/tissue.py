@@ -45,7 +45,7 @@ _TOLERANCE = 1e-3
 
 
 class TissueModel:
-    """An image's bias field and the evidence for its count, from which any count can be labelled."""
+    """An image's bias field and its classes at each count, any of which can be labelled."""
 
     def __init__(self, image: Image, maps: SiteArray, settings: Settings, run: Run) -> None:
         """`maps` has a row for each probability map, if there are any."""
@@ -53,19 +53,20 @@ class TissueModel:
         rng = np.random.default_rng(settings.seed)
         voxels = sample_voxels(image, rng)
         patches = sample_patches(image, voxels, rng)
-        if settings.bias_field is False:
+        if settings.bias_field is False or (voxels.is_noiseless and settings.bias_field == "auto"):
             self._values, self._bias = image.site_values(), None
         else:
             self._values, self._bias = remove_bias(image, patches, settings, run)
         if self._bias:
             voxels, patches = (each.corrected(self._bias) for each in (voxels, patches))
 
-        ladders = [Ladder(condense(sample), settings.seed) for sample in (voxels, patches)]
+        samples = [voxels] if voxels.is_noiseless else [voxels, patches]
+        ladders = [Ladder(condense(sample), settings.seed) for sample in samples]
         for _ in climb(ladders, settings.truncation, run):
             run.report("Counting segments", 0.6, max(each.best_count for each in ladders))
         # A class that either view shows is real, since each is blind to some.
         self._ladder = max(ladders, key=lambda each: (each.best_count, _margin(each)))
-        self._by_patches = self._ladder is ladders[1]
+        self._by_patches = self._ladder is not ladders[0]
         self._noise, self._patches = ladders[0].view.points.noise, patches
         self.evidence = self._ladder.evidence()
 

@@ -33,9 +33,8 @@ _FEWEST_POINTS = 2048
 _FIT_MULTIPLE = 10
 # A site's weight halves at this many times the typical roughness.
 _ROUGH = 2.0
-# How far inside a clipped plateau its density is read, and the longest tail that it may become.
-_NEAR_PLATEAU = SPREAD / 25
-_LONGEST_TAIL = SPREAD / 4
+# An image with no more values than this, mostly equal to their neighbours, has no noise.
+_NOISELESS_LEVELS = 32
 
 
 class Sample(NamedTuple):
@@ -54,6 +53,8 @@ class Sample(NamedTuple):
     """A difference that is too small to matter, for each channel."""
     hidden_noise: FloatArray
     """The SD in each channel of the noise that averaging has taken out of the values."""
+    is_noiseless: bool
+    """Such an image has no field, and nothing for patches to reveal: they only blur its classes."""
 
     def corrected(self, bias: BiasField) -> "Sample":
         """The sample with a bias field taken out."""
@@ -90,15 +91,27 @@ def sample_voxels(image: Image, rng: np.random.Generator) -> Sample:
     ramp = np.maximum(-(ahead * behind).sum(axis=1), 0).sum(axis=0)
     gradient = np.square((ahead - behind) / 2).sum(axis=(0, 1))
     typical = _above_background(values)[::8]
-    weights = _discount(ramp, _ROUGH * np.median(gradient[typical]))
     noise = np.median(np.abs(steps[..., typical].mean(axis=0)), axis=1)
+    weights = _discount(ramp, _ROUGH * np.median(gradient[typical]))
     # The median neighbour, which a border on one side does not move.
     middle = np.sort(steps, axis=0)[len(ahead) - 1 : len(ahead) + 1].mean(axis=0)
     step = np.clip(noise / 2, SPREAD / 2000, SPREAD / 200).astype(float)
-    rounding = np.array([_rounding(row[::8]) for row in values]) * (noise > 0)
+    levels = [np.unique(row[::8]) for row in values]
+    is_noiseless = (
+        max(map(len, levels)) <= _NOISELESS_LEVELS and np.mean(steps[..., typical] == 0) > 0.5
+    )
+    rounding = np.array([0.0 if is_noiseless else _rounding(each) for each in levels])
     independent = min(_INDEPENDENT_VOXELS, len(lattice))
     return Sample(
-        sites, _unclip(values, rng), values + middle, weights, independent, rounding, step, 0 * step
+        sites,
+        values,
+        values + middle,
+        weights,
+        independent,
+        rounding,
+        step,
+        0 * step,
+        bool(is_noiseless),
     )
 
 
@@ -113,17 +126,22 @@ def sample_patches(image: Image, voxels: Sample, rng: np.random.Generator) -> Sa
         beside = np.where(lattice.inside[cells + offset], cells + offset, cells)
         difference = _patch_means(image.cells, lattice.inside, beside, patch)[0] - means
         roughness += np.square(difference).sum(axis=0)
+    typical = np.quantile(roughness[_above_background(means)], 0.25)
     # The mean of a patch that is mostly outside the mask is noisier than the rest of its class.
-    weights = (
-        _discount(roughness, _ROUGH * np.quantile(roughness[_above_background(means)], 0.25))
-        * coverage**4
-    )
+    weights = _discount(roughness, _ROUGH * typical) * coverage**4
     independent = min(_INDEPENDENT_PATCHES, len(lattice) * float(weights.mean()) / _SITES_PER_PATCH)
     noise = np.sqrt(np.average(np.square(image.cells[:, cells] - means), axis=1, weights=weights))
     rounding = voxels.rounding / len(patch)
-    means = _unclip(means, rng)
     return Sample(
-        sites, means, means, weights, independent, rounding, voxels.step, noise.astype(float)
+        sites,
+        means,
+        means,
+        weights,
+        independent,
+        rounding,
+        voxels.step,
+        noise.astype(float),
+        voxels.is_noiseless,
     )
 
 
@@ -175,24 +193,6 @@ def resample(weights: Array, n_draws: int) -> tuple[IntArray, Array]:
     return np.unique(drawn, return_counts=True)
 
 
-def _unclip(values: SiteArray, rng: np.random.Generator) -> SiteArray:
-    """Spread a plateau at either end of a channel back into a tail, or it would pass for a class.
-
-    The tail continues the density just inside the plateau. A plateau that is far too large for
-    that is a class indeed, and stays.
-    """
-    values = values.copy()
-    for row, outward in itertools.product(values, (1, -1)):
-        depth = (outward * row).max() - outward * row
-        plateau = depth < 1e-5
-        n_plateau, n_near = np.count_nonzero(plateau), np.count_nonzero(depth < _NEAR_PLATEAU)
-        tail = _NEAR_PLATEAU * n_plateau / max(n_near - n_plateau, 1)
-        if n_plateau > len(row) / 2000 and n_near > n_plateau and tail < _LONGEST_TAIL:
-            # A half-normal of this SD starts at the density 1 / tail.
-            row[plateau] += outward * np.abs(rng.normal(0, 0.8 * tail, n_plateau))
-    return values
-
-
 def _above_background(values: SiteArray) -> IntArray:
     """The columns that are not at the lowest value. A constant background has no noise to read."""
     above = np.flatnonzero((values > values.min(axis=1, keepdims=True) + 1e-5).any(axis=0))
@@ -203,8 +203,7 @@ def _discount(energy: SiteArray, typical: float | np.floating) -> SiteArray:
     return np.asarray(1 / (1 + np.square(energy / (typical + 1e-9))), np.float32)
 
 
-def _rounding(values: SiteArray) -> float:
-    levels = np.unique(values)
+def _rounding(levels: SiteArray) -> float:
     # A handful of levels are the classes themselves.
     return float(np.median(np.diff(levels))) if len(levels) > 4 else 0.0
 

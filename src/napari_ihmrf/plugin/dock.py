@@ -82,13 +82,13 @@ class SegmentationDock(QScrollArea):
         )
 
     def hideEvent(self, event: QHideEvent | None) -> None:  # noqa: N802
-        """Closing the dock or the viewer ends the run. Minimising, which is spontaneous, does not."""
+        """Closing the dock or the viewer ends the run. Minimising is spontaneous, and does not."""
         if event and not event.spontaneous():
             self.jobs.cancel()
         super().hideEvent(event)
 
     def _segment_brain(self) -> None:
-        self.form.mask.value = "brain"
+        self.form.mask_choice.value = "brain"
         self.segment()
 
     def _lay_out(self) -> None:

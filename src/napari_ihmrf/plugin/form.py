@@ -66,7 +66,7 @@ class Form(QWidget):
         self.image = widgets.ComboBox(
             label="image", choices=lambda _: self._layers(Image), tooltip="The scan to segment."
         )
-        self.mask = widgets.ComboBox(
+        self.mask_choice = widgets.ComboBox(
             label="mask",
             choices=lambda _: _MASKS + self._layers(Labels),
             tooltip="'automatic' leaves out the padding or air, and 'brain only' the rest of the "
@@ -80,15 +80,16 @@ class Form(QWidget):
             choices=lambda _: [
                 each for each in self._layers(Image) if each[1] is not self.image.value
             ],
-            tooltip="Click further images of the same subject, such as T2 or FLAIR, to use them too.",
+            tooltip="Click further images of the same subject, such as T2 or FLAIR, to use them "
+            "too.",
         )
         self.channels.native.setSelectionMode(self.channels.native.SelectionMode.MultiSelection)
         self.channels.max_height = 54
-        self.settings = widgets.Container(
+        self.settings: widgets.Container[Any] = widgets.Container(
             widgets=[_setting_field(each) for each in fields(Settings)]
         )
-        self._inputs = widgets.Container(
-            widgets=[self.image, self.channels, self.mask, self.extent]
+        self._inputs: widgets.Container[Any] = widgets.Container(
+            widgets=[self.image, self.channels, self.mask_choice, self.extent]
         )
         for label in self._inputs.native.findChildren(QLabel):
             label.setFixedWidth(label.fontMetrics().horizontalAdvance("channels__"))
@@ -109,6 +110,7 @@ class Form(QWidget):
             self.settings.native.layout(),
             self.advanced.layout(),
         ):
+            assert each is not None
             each.setContentsMargins(0, 0, 0, 0)
             each.setSpacing(3)
         # A long layer name must not widen the dock.
@@ -137,7 +139,7 @@ class Form(QWidget):
             for name, text in values.items()
             if isinstance(text, str)
         }
-        mask = self.mask.value
+        mask = self.mask_choice.value
         return Request(
             Snapshot.of(image),
             [Snapshot.of(layer) for layer in self.channels.value],

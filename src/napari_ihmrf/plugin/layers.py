@@ -42,7 +42,7 @@ def volume_layer(volume: Volume) -> LayerData:
 
 
 def label_colormap() -> CyclicLabelColormap:
-    """The table's colours. A `DirectLabelColormap` would freeze the window while napari compiles."""
+    """The table's colours. A `DirectLabelColormap` freezes the window while napari compiles."""
     return CyclicLabelColormap(["transparent", *COLOURS])
 
 

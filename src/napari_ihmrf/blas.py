@@ -1,0 +1,23 @@
+"""Keeps BLAS on one thread.
+
+Our matrices are small, so its own threads would only spin on the cores that the kernels need, and
+could make a sum depend on the machine.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """For a block, or as a decorator."""
+    with _controller().limit(limits=1, user_api="blas"):
+        yield
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
