@@ -128,6 +128,11 @@ def phantoms(first_seed: int = 0) -> None:
     print(f"Right at probability 0.9, where the count is: {correct / total:.3f}")
 
 
+def held_out() -> None:
+    """The same, on phantoms that no setting was chosen on."""
+    phantoms(1000)
+
+
 def rare() -> None:
     """A distant class of 0.5%."""
     found = []
@@ -162,7 +167,7 @@ def scikit_learn() -> None:
     print(f"Exact count: DP mixture (weights over 1%) {exact[0]:.1%}, BIC {exact[1]:.1%}")
 
 
-SECTIONS = {f.__name__: f for f in (tissues, lesions, stability, phantoms, rare, scikit_learn)}
+SECTIONS = {f.__name__: f for f in (tissues, lesions, stability, phantoms, held_out, rare, scikit_learn)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

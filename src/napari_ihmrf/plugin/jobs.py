@@ -17,8 +17,8 @@ from napari_ihmrf.progress import Progress, ProgressCallback
 
 _POLL_MS = 10
 # Drawing takes time from the fit, so a run that ends sooner than this goes straight to its result.
-_SECONDS_BETWEEN_PREVIEWS = 0.5
-_SECONDS_BETWEEN_REPORTS = 0.15
+_SECONDS_BETWEEN_PREVIEWS = 0.6
+_SECONDS_BETWEEN_REPORTS = 0.25
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +67,8 @@ class Results(QObject):
                 segment_inputs,
             )  # imports numba, so not on the GUI thread
 
+            # napari would import this on the GUI thread, for its first Labels layer.
+            import_module("pandas")
             inputs, run.placement = request.read()
             return Measured.of(segment_inputs(inputs, request.settings, progress))
 
