@@ -167,7 +167,9 @@ def scikit_learn() -> None:
     print(f"Exact count: DP mixture (weights over 1%) {exact[0]:.1%}, BIC {exact[1]:.1%}")
 
 
-SECTIONS = {f.__name__: f for f in (tissues, lesions, stability, phantoms, held_out, rare, scikit_learn)}
+SECTIONS = {
+    f.__name__: f for f in (tissues, lesions, stability, phantoms, held_out, rare, scikit_learn)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

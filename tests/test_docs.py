@@ -8,7 +8,11 @@ from napari_ihmrf.samples import sample_path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = [code for page in PAGES for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8"))]
+EXAMPLES = [
+    code
+    for page in PAGES
+    for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8"))
+]
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

@@ -50,7 +50,9 @@ class Segmentation:
         self._numbers = list(range(1, self._label_of_row.max() + 1))
         self.labels = self._lattice.to_image(self._site_labels)
         tissues = (
-            {} if inputs.is_whole_head else tissue_names(self.labels, self.affine, self.n_segments)
+            {}
+            if inputs.is_whole_head
+            else tissue_names(self.labels[self._lattice.box], self.affine, self.n_segments)
         )
         self.names = [tissues.get(label, neutral_name(label)) for label in self._numbers]
         self.parameters = fit.parameters(self._label_of_row)

@@ -101,7 +101,7 @@ class Settings:
     @property
     def truncation(self) -> int:
         """`max_segments`, with its default filled in."""
-        return self.max_segments or (16 if self.model == "tissue" else 9)
+        return self.max_segments or max(16 if self.model == "tissue" else 9, self.n_segments or 0)
 
 
 def parse_setting(name: str, text: str) -> Any:

@@ -59,3 +59,10 @@ def test_images_that_do_not_overlap_are_refused(scan):
     volume = load_volume(scan)
     with pytest.raises(InputError, match="do not overlap"):
         segment_volume(scan, mask=Volume(volume.data, volume.affine + 500 * np.eye(4, k=3)))
+
+
+def test_an_array_and_an_image_are_matched_by_shape(phantom, scan):
+    mask = nib.Nifti1Image((phantom.labels > 1).astype(np.uint8), nib.load(scan).affine)
+    np.testing.assert_array_equal(
+        segment_volume(phantom.image, mask=mask).labels > 0, phantom.labels > 1
+    )

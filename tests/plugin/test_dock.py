@@ -332,3 +332,16 @@ def test_after_a_whole_head_the_brain_is_one_click_away(viewer, dock, head, pres
     assert [cell(dock, row, 0) for row in range(3)] == ["CSF", "GM", "WM"]
     assert dock.panel.totals.text().startswith("brain 1")
     assert not dock.brain_button.isVisible()
+
+
+@pytest.mark.filterwarnings("always::napari_ihmrf.errors.ResampledWarning")
+def test_a_mask_layer_counts_where_it_is_seen(viewer, dock, press):
+    viewer.add_image(FLAT.image, scale=(2, 1))
+    dock.form.mask_choice.value = viewer.add_labels(
+        np.ones((20, 30), int), scale=(2, 1), translate=(20, 5)
+    )
+    press("Segment")
+    np.testing.assert_array_equal(
+        viewer.layers[-1].data > 0, np.pad(np.ones((20, 30)), ((10, 20), (5, 25)))
+    )
+    assert "resampled" in dock.message.text()

@@ -23,7 +23,12 @@ _ENRICHMENT = 3
 def tissue_names(labels: LabelArray, affine: FloatArray, n_segments: int) -> dict[int, str]:
     """Those of CSF, GM and WM that have a segment to themselves, by label."""
     n_voxels = np.count_nonzero(labels)
-    if labels.ndim < 3 or n_segments < len(TISSUES) or n_voxels < _FEWEST_VOXELS:
+    if (
+        labels.ndim < 3
+        or min(labels.shape) < 8
+        or n_segments < len(TISSUES)
+        or n_voxels < _FEWEST_VOXELS
+    ):
         return {}
     # Only the shape matters, so the labels are scaled to a brain's volume whatever their units.
     affine = (
@@ -31,6 +36,8 @@ def tissue_names(labels: LabelArray, affine: FloatArray, n_segments: int) -> dic
     )
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     steps = np.maximum(np.rint((1.4e6 / _READ) ** (1 / 3) / spacing), 1).astype(int)
+    # The outline is seen only if there is something beyond it.
+    labels = np.pad(labels, np.transpose([4 * steps] * 2))
     sparse = labels[:: steps[0], :: steps[1], :: steps[2]]
     scan = Scan(sparse.astype(np.float32), affine @ np.diag([*steps, 1]))
     pose = alignment.find_in_stripped(scan)

@@ -51,7 +51,9 @@ def entries(path: Path) -> list[Entry]:
         varying = _varying_contrast([stack[0] for stack, _ in stacks])
         for position, (stack, is_localiser) in enumerate(stacks, 1):
             uid, number, title = stack[0].series
-            details = [f"{name} {value}" for name, value in stack[0].contrast if name in varying]
+            details = [
+                f"{name} {value}" for name, value in stack[0].contrast if value and name in varying
+            ]
             found.append(
                 Entry(
                     key=f"{number}:{position}" if len(stacks) > 1 else number,

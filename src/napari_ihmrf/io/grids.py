@@ -35,13 +35,13 @@ def mask_on_grid(volume: Volume, grid: Volume) -> BoolArray:
 
 def labels_on_grid(volume: Volume, grid: Volume) -> Array:
     """A volume's labels on a grid, by nearest neighbour, and 0 where they do not reach."""
-    return _on_grid([volume.data], volume, grid, "The labels layer", order=0)[0]
+    return _on_grid(volume.channels, volume, grid, "The labels layer", order=0)[0]
 
 
 def _on_grid(
     arrays: list[Array], volume: Volume, grid: Volume, role: str, order: Literal[0, 1]
 ) -> list[Array]:
-    if not volume.oriented or (not grid.oriented and volume.path):
+    if not (volume.oriented and grid.oriented):
         if _in_3d(volume.shape) != _in_3d(grid.shape):
             raise InputError(
                 f"{role} has shape {volume.shape}, and the image has {grid.shape}. Without an "

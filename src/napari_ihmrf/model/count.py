@@ -41,8 +41,6 @@ class Ladder:
     def __init__(self, view: View, seed: int) -> None:
         self.view, self._seed = view, seed
         self._rungs = [self._judge(best_of([single_class(view.points)]))]
-        # Rungs made on request stay out of the evidence, so asking for one changes no answer.
-        self._requested: dict[int, Mixture] = {}
 
     def __len__(self) -> int:
         return len(self._rungs)
@@ -63,15 +61,16 @@ class Ladder:
         return {count: self.candidate(count).evidence - top for count in range(1, len(self) + 1)}
 
     def candidate(self, n_segments: int) -> Candidate:
-        """The best mixture that has this many segments."""
+        """The best mixture that has this many segments, which are at most the rungs."""
         matches = [rung for rung in self._rungs if rung.n_segments == n_segments]
         if matches:
             return max(matches, key=lambda rung: rung.evidence)
-        return self._judge(self._mixture(n_segments))._replace(segment_of=np.arange(n_segments))
+        return self._rungs[n_segments - 1]._replace(segment_of=np.arange(n_segments))
 
     def add_rung(self) -> None:
         """Try one class more."""
-        self._rungs.append(self._judge(self._grow(self._rungs[-1].mixture)))
+        rng = np.random.default_rng([self._seed, len(self)])
+        self._rungs.append(self._judge(best_of(births(self._rungs[-1].mixture, rng))))
 
     def descend(self) -> None:
         """Refit rungs from those above them, in case an early birth was a poor one."""
@@ -82,16 +81,6 @@ class Ladder:
                 self._rungs[rung] = smaller
             elif rung <= best:
                 break
-
-    def _mixture(self, n_classes: int) -> Mixture:
-        if n_classes <= len(self):
-            return self._rungs[n_classes - 1].mixture
-        if n_classes not in self._requested:
-            self._requested[n_classes] = self._grow(self._mixture(n_classes - 1))
-        return self._requested[n_classes]
-
-    def _grow(self, mixture: Mixture) -> Mixture:
-        return best_of(births(mixture, np.random.default_rng([self._seed, len(mixture)])))
 
     def _judge(self, mixture: Mixture) -> Candidate:
         """Coarsen the free energy to the view's independent sites, and charge for each class."""

@@ -5,6 +5,7 @@ docs/model.md gives the mathematics and the reasons.
 
 import copy
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -76,23 +77,28 @@ class TissueModel:
         return self._ladder.best_count
 
     def label(self, n_segments: int, run: Run) -> Fit:
-        """Label the best mixture that has this many segments."""
-        mixture, segment_of, _ = self._ladder.candidate(n_segments)
-        fit = self._label(_tie_covariances(mixture), segment_of, _MAX_PULL, run)
-        # Classes past the best count may only reshape the others' noise, and own no voxel. Whoever
-        # asks for them gets the broadest cut in two instead, unsmoothed if nothing else keeps them.
-        for max_pull in _MAX_PULL, 0.0:
+        """Label the best mixture that has this many segments, and gives each of them a voxel."""
+        for mixture, segment_of, max_pull in self._attempts(n_segments):
+            fit = self._label(mixture, segment_of, max_pull, run)
             if (
                 n_segments <= self.best_count
                 or np.bincount(fit.field.rows(), minlength=n_segments).all()
             ):
                 break
-            mixture = _tie_covariances(self._ladder.candidate(self.best_count).mixture)
-            while len(mixture) < n_segments:
-                mixture = split(mixture, broadest(mixture)[0])
-            if len(mixture) == n_segments:
-                fit = self._label(mixture, np.arange(n_segments), max_pull, run)
         return fit
+
+    def _attempts(self, n_segments: int) -> Iterator[tuple[Mixture, IntArray, float]]:
+        if n_segments <= len(self._ladder):
+            mixture, segment_of, _ = self._ladder.candidate(n_segments)
+            yield _tie_covariances(mixture), segment_of, _MAX_PULL
+        # Classes past the best count may only reshape the others' noise, and own no voxel. Whoever
+        # asks for them gets the broadest cut in two instead, unsmoothed if nothing else keeps them.
+        mixture = _tie_covariances(self._ladder.candidate(self.best_count).mixture)
+        while len(mixture) < n_segments:
+            mixture = split(mixture, broadest(mixture)[0])
+        if len(mixture) == n_segments:
+            yield mixture, np.arange(n_segments), _MAX_PULL
+            yield mixture, np.arange(n_segments), 0.0
 
     def _label(self, mixture: Mixture, segment_of: IntArray, max_pull: float, run: Run) -> Fit:
         """Hold the classes fixed, and fit the hidden field, β and the mixing weights."""
@@ -194,9 +200,10 @@ def _within_reach(values: SiteArray, classes: NormalWishart) -> SiteArray:
 
 
 def _touching(neighbours: SiteArray, row_of: IntArray) -> list[Pair]:
-    """The pairs of classes whose segments often share a neighbourhood."""
+    """The pairs of classes whose segments most often share a neighbourhood, up to three each."""
     contact = neighbours @ neighbours.T
     share = contact / (contact.sum(axis=0) + 1e-9)
-    touch = np.maximum(share, share.T) > _CONTACT
-    pairs = itertools.combinations(range(len(row_of)), 2)
-    return [(a, b) for a, b in pairs if row_of[a] != row_of[b] and touch[row_of[a], row_of[b]]]
+    np.fill_diagonal(share, 0)
+    share = np.maximum(share, share.T)[np.ix_(row_of, row_of)]
+    pairs = sorted(itertools.combinations(range(len(row_of)), 2), key=lambda pair: -share[pair])
+    return sorted(pair for pair in pairs[: 3 * len(row_of)] if share[pair] > _CONTACT)

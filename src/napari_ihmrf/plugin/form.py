@@ -44,11 +44,11 @@ class Request:
         placement = self.image.place()
         volumes = [
             placement.volume,
-            *(each.beside(self.image, placement) for each in self.channels),
+            *(each.beside(self.image, placement, labels=False) for each in self.channels),
         ]
         mask: Any = None if self.mask == "none" else self.mask
         if isinstance(mask, Snapshot):
-            mask = mask.beside(self.image, placement)
+            mask = mask.beside(self.image, placement, labels=True)
         only_slice = None
         if self.shown_slice:
             shown, index = self.shown_slice

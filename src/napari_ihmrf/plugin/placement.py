@@ -8,6 +8,7 @@ from napari.layers import Layer
 
 from napari_ihmrf.arrays import Array, FloatArray
 from napari_ihmrf.errors import InputError
+from napari_ihmrf.io.grids import channels_on_grid, labels_on_grid
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.orientation import Orientation
 from napari_ihmrf.io.volume import Volume
@@ -104,7 +105,7 @@ class Snapshot:
             volume = replace(as_volume(volume, spacing=spacing.tolist()), path=None)
         return replace(known, volume=volume)
 
-    def beside(self, image: "Snapshot", placement: Placement) -> Volume:
+    def beside(self, image: "Snapshot", placement: Placement, *, labels: bool) -> Volume:
         """As a volume that lies on the image's as this layer lies on that one."""
         if self.placement and image.placement and placement.volume.oriented:
             own = self.place().volume
@@ -112,7 +113,17 @@ class Snapshot:
                 return own
         data = np.asarray(self.data)
         affine = placement.affine @ np.linalg.solve(image.to_world, self.to_world)
-        return Volume(data[..., :3] if self.is_rgb else data, affine, self.is_rgb)
+        volume = Volume(data[..., :3] if self.is_rgb else data, affine, self.is_rgb)
+        if placement.volume.oriented:
+            return volume
+        # Without anatomical axes, volumes are matched by shape alone, so it is moved here.
+        grid = replace(placement.volume, oriented=True)
+        arrays = (
+            [labels_on_grid(volume, grid)]
+            if labels
+            else channels_on_grid(volume, grid, f"'{self.name}'")
+        )
+        return Volume(np.stack(arrays, axis=-1), grid.affine, has_channels=True, oriented=False)
 
     def _from_file(self, data: Array) -> Placement | None:
         """Other readers drop a scan's geometry, which its file still has."""

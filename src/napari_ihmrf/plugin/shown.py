@@ -60,7 +60,7 @@ class Shown:
         """A layer that lies on the image."""
         layer = Labels(
             placement.orientation.show(labels),
-            name="segmenting",
+            name=f"{count_in_words(int(labels.max()))}: {image.name}",
             opacity=0.5,
             metadata={KEY: placement, DERIVED: True},
             colormap=label_colormap(),

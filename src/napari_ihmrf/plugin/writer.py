@@ -59,7 +59,7 @@ def _on_source_grid(layer: Snapshot, kind: str) -> tuple[Array, Volume]:
     if layer.placement is None and scans:
         image = Snapshot.of(max(reversed(scans), key=lambda each: each.visible))
         placement = image.place()
-        data = labels_on_grid(layer.beside(image, placement), placement.volume)
+        data = labels_on_grid(layer.beside(image, placement, labels=True), placement.volume)
         volume = replace(placement.volume, data=data, has_channels=False)
     narrowest = np.result_type(
         np.min_scalar_type(volume.data.min()), np.min_scalar_type(volume.data.max())
