@@ -79,3 +79,13 @@ def test_view_opens_the_scan_with_the_dock(viewer, scan, qtbot, monkeypatch):
     monkeypatch.setattr("napari.run", lambda: qtbot.waitUntil(lambda: len(viewer.layers) == 1))
     assert main(["view", str(scan)]) == 0
     assert any("napari-ihmrf" in name for name in viewer.window.dock_widgets)
+
+
+def test_names_are_read_from_a_table_as_a_spreadsheet_saves_it(viewer, phantom, tmp_path):
+    nib.save(nib.Nifti1Image(phantom.labels, np.eye(4)), tmp_path / "a_dseg.nii")
+    (tmp_path / "a_dseg.tsv").write_bytes("Index\t Name\r\n1\tGré \r\n\t\r\n".encode("utf-8-sig"))
+    (layer,) = viewer.open(tmp_path / "a_dseg.nii", plugin="napari-ihmrf")
+    assert list(layer.features["name"]) == ["outside", "Gré"]
+    (tmp_path / "a_dseg.tsv").write_text("index;name\n1;CSF\n")
+    with pytest.warns(UserWarning, match="tab-separated"):
+        viewer.open(tmp_path / "a_dseg.nii", plugin="napari-ihmrf")

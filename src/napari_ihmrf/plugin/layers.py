@@ -1,6 +1,7 @@
 """Volumes and segmentations as napari layer data."""
 
 import csv
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,13 @@ def label_features(names: dict[int, str]) -> dict[str, list[Any]]:
 
 
 def _read_names(table: Path) -> dict[int, str]:
+    """From a BIDS `dseg.tsv`. The labels are worth showing even if it is unusable."""
     with table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    named = [row for row in rows if (row.get("index") or "").isdecimal() and row.get("name")]
-    return {int(row["index"]): row["name"] for row in named if int(row["index"])}
+        reader = csv.DictReader(file, delimiter="\t", restval="")
+        reader.fieldnames = [title.strip().lower() for title in reader.fieldnames or []]
+        rows = [(row.get("index", "").strip(), row.get("name", "").strip()) for row in reader]
+    names = {int(index): name for index, name in rows if index.isdecimal() and int(index) and name}
+    if not names:
+        needs = "tab-separated columns 'index', of whole numbers, and 'name'"
+        warnings.warn(f"{table} gives no names. It needs {needs}.", stacklevel=2)
+    return names
