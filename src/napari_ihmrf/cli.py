@@ -158,22 +158,21 @@ def _segment(options: argparse.Namespace) -> None:
     mask = None if options.mask.lower() == "none" else options.mask
     series = options.series[0] if len(options.series or ()) == 1 else options.series
     folder = options.output.expanduser()
-    inputs = read_inputs(
-        options.inputs,
-        mask,
-        series,
-        options.spacing,
-        options.channel_axis,
-        options.only_slice,
-        options.priors,
-    )
-    check_folder(inputs, folder, options.extras, overwrite=options.overwrite)
     with _progress_bar(quiet=options.quiet) as progress:
+        inputs = read_inputs(
+            options.inputs,
+            mask,
+            series,
+            options.spacing,
+            options.channel_axis,
+            options.only_slice,
+            options.priors,
+        )
+        check_folder(inputs, folder, options.extras, overwrite=options.overwrite)
         result = segment_inputs(inputs, settings, progress)
     paths = result.save(folder, extras=options.extras, overwrite=options.overwrite)
     if not options.quiet:
-        _print_table(result.table, result.totals_ml)
-        print(*(f"Wrote {path}" for path in paths), sep="\n")
+        _print_result(result.table, result.totals_ml, paths)
 
 
 def _info(options: argparse.Namespace) -> None:
@@ -209,11 +208,11 @@ def _progress_bar(*, quiet: bool) -> Iterator[ProgressCallback]:
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=quiet or not console.is_terminal) as bar:
-        task = bar.add_task("Starting", total=1)
+        task = bar.add_task("Reading and masking", total=1)
         yield lambda state: bar.update(task, completed=state.fraction, description=state.stage)
 
 
-def _print_table(segments: list[Segment], totals_ml: dict[str, float]) -> None:
+def _print_result(segments: list[Segment], totals_ml: dict[str, float], paths: list[Path]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -233,3 +232,4 @@ def _print_table(segments: list[Segment], totals_ml: dict[str, float]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(count_in_words(len(segments)), style="bold")
     console.print(table)
+    console.print(*(f"Wrote {path}" for path in paths), sep="\n", soft_wrap=True)
