@@ -58,3 +58,9 @@ def test_a_phantom_of_a_brains_size_or_shape_is_not_named(t1, layout):
 def test_every_public_healthy_t1_is_named():
     for scan in *datasets.ibsr(), datasets.brainweb():
         assert accuracy.segment(scan).names == ["CSF", "GM", "WM"], scan.name
+
+
+def test_a_head_is_not_named_however_it_is_masked(head):
+    image = head[0].get_fdata()
+    for mask in None, image > 25:
+        assert not TISSUES & set(segment_volume(image, mask=mask, n_segments=3).names)

@@ -99,10 +99,11 @@ def test_files_without_a_preamble_are_read(tmp_path):
     assert_is(load_volume(tmp_path), DATA)
 
 
-@given(st.integers(0, 4), st.floats(0.16, 0.999))
+@given(st.integers(0, 4), st.floats(0, 0.99))
 def test_a_truncated_slice_is_refused(tmp_path_factory, index, share):
     path = write_series(tmp_path_factory.mktemp("series"), DATA)[index]
-    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    # Before byte 132 nothing marks a file as DICOM.
+    path.write_bytes(path.read_bytes()[: 132 + int(share * (path.stat().st_size - 132))])
     with pytest.raises(InputError):
         load_volume(path.parent)
 

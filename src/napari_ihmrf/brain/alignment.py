@@ -26,6 +26,8 @@ _SEARCH_STEP_MM = 12
 _FINALISTS = 9
 # How firmly a pose is kept from stretching and shearing.
 _STIFFNESS = 0.3
+# A stripped scan has at most this share of its content further outside the brain than this.
+_STRAY_SHARE, _STRAY_MM = 0.1, 7
 
 # Each column is a pattern of the atlas's parts, whose brightness is free. Where all parts are free,
 # the atlas fits its brain to the outline of a T2 head, so the search tries known contrasts.
@@ -235,6 +237,21 @@ def anatomy_score(pose: Pose, scan: Scan) -> float:
         if without > 1e-9 * np.square(values).sum()
         else 0.0
     )
+
+
+def depths(pose: Pose, scan: Scan) -> SiteArray:
+    """Of each of the scan's voxels below the brain's surface, as the pose places the atlas."""
+    atlas = load_atlas()
+    to_atlas = np.linalg.solve(np.vstack([pose.matrix, [0, 0, 0, 1]]) @ atlas.affine, scan.affine)
+    depth = ndimage.affine_transform(
+        atlas.depth, to_atlas, output_shape=scan.data.shape, order=0, cval=-99
+    )
+    return np.asarray(depth)
+
+
+def is_stripped(pose: Pose, scan: Scan) -> bool:
+    """Whether nearly all that is not 0 lies in the brain, or close to it."""
+    return bool(np.mean(depths(pose, scan)[scan.data > 0] < -_STRAY_MM) < _STRAY_SHARE)
 
 
 def polynomials(points: Array) -> Array:

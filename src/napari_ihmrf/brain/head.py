@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 _VOXEL_MM = 2
 # Real scans score 0.2 or more, and other objects 0.02 or less.
 _LEAST_ANATOMY = 0.07
-# A stripped scan has at most this share of its content further outside the brain than this.
-_STRAY_SHARE, _STRAY_MM = 0.1, 7
 _MASK_DEPTH_MM = -0.5
 # As shares of the brightest tissue: the most that air has, and the least that pure noise varies by.
 _AIR, _NOISE = 0.12, 0.25
@@ -60,8 +58,7 @@ class Head:
             for search in searches:
                 pose = search(scan)
                 if pose and alignment.anatomy_score(pose, scan) > _LEAST_ANATOMY:
-                    strays = _depth(scan, pose)[scan.data > 0] < -_STRAY_MM
-                    is_stripped = bool(strays.mean() < _STRAY_SHARE)
+                    is_stripped = alignment.is_stripped(pose, scan)
                     # Its outline is no guide to where a whole head's brain is.
                     if is_stripped or search is not alignment.find_in_stripped:
                         return cls(grid, scan, pose, is_stripped)
@@ -73,7 +70,7 @@ class Head:
 
     def head_mask(self) -> BoolArray:
         """All but the air round the head."""
-        head = (self.scan.blurred(1.5).data > _AIR) | (_depth(self.scan, self.pose) > -10)
+        head = (self.scan.blurred(1.5).data > _AIR) | (alignment.depths(self.pose, self.scan) > -10)
         pieces = ndimage.label(head)[0]
         head = pieces == np.bincount(pieces[head]).argmax()
         # The airways are open at one end, so they are holes only in cross-section.
@@ -123,13 +120,3 @@ def _prepare(channel: Array, content: BoolArray, grid: Volume) -> Scan | None:
         for axis in range(3)
     ]
     return Scan(scan.data * (np.min(roughness, axis=0) < _NOISE), scan.affine)
-
-
-def _depth(scan: Scan, pose: Pose) -> SiteArray:
-    """Of each of the scan's voxels, in the atlas as the pose places it."""
-    atlas = load_atlas()
-    to_atlas = np.linalg.solve(np.vstack([pose.matrix, [0, 0, 0, 1]]) @ atlas.affine, scan.affine)
-    depth = ndimage.affine_transform(
-        atlas.depth, to_atlas, output_shape=scan.data.shape, order=0, cval=-99
-    )
-    return np.asarray(depth)

@@ -43,6 +43,9 @@ def tissue_names(labels: LabelArray, affine: FloatArray, n_segments: int) -> dic
     pose = alignment.find_in_stripped(scan)
     if pose is None or alignment.anatomy_score(pose, scan) < _LEAST_ANATOMY:
         return {}
+    # A segment that takes in muscle or fat is not one tissue.
+    if not alignment.is_stripped(pose, scan):
+        return {}
 
     shares = np.zeros((len(TISSUES), n_segments + 1))
     for row, points in zip(shares, sure_places(), strict=True):

@@ -91,8 +91,11 @@ class Form(QWidget):
         self._inputs: widgets.Container[Any] = widgets.Container(
             widgets=[self.image, self.channels, self.mask_choice, self.extent]
         )
-        for label in self._inputs.native.findChildren(QLabel):
-            label.setFixedWidth(label.fontMetrics().horizontalAdvance("channels__"))
+        for container in self._inputs, self.settings:
+            labels = container.native.findChildren(QLabel)
+            width = max(label.sizeHint().width() for label in labels)
+            for label in labels:
+                label.setFixedWidth(width + 10)
 
         self.advanced = QCollapsible("Settings")
         self.use_atlas = widgets.CheckBox(
