@@ -57,8 +57,7 @@ def save(
         if index is not None:
             data = data[index]
         elif data.shape != result.labels.shape:
-            # NIfTI keeps its first three axes for space.
-            data = np.stack([np.atleast_3d(channel) for channel in data], axis=-1)
+            data = nifti.stack_channels(data)
         return nifti.encode(data, inputs.grid, labels=attribute == "labels")
 
     files: dict[str, Callable[[], bytes]] = {

@@ -64,9 +64,9 @@ class Pose(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
-    """A small, blurred copy of an image, to be read at points in millimetres."""
+    """An image, usually a small and blurred copy, to be read at points in millimetres."""
 
-    data: SiteArray
+    data: Array
     affine: FloatArray
 
     @classmethod
@@ -92,13 +92,11 @@ class Scan:
             ndimage.gaussian_filter(self.data, sigma, mode="nearest", truncate=2.5), self.affine
         )
 
-    def indices(self, points: Array, shape: tuple[int, ...] | None = None) -> tuple[Array, Array]:
+    def indices(self, points: Array) -> tuple[Array, Array]:
         """The indices of rows of points, as columns, and which of them lie in the image."""
         inverse = np.linalg.inv(self.affine)
         indices = points @ inverse[:3, :3].T + inverse[:3, 3]
-        seen = np.all(
-            (indices > -0.5) & (indices < np.subtract(shape or self.data.shape, 0.5)), axis=-1
-        )
+        seen = np.all((indices > -0.5) & (indices < np.subtract(self.data.shape, 0.5)), axis=-1)
         return indices.T, seen
 
     def at(self, indices: Array) -> Array:

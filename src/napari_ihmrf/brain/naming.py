@@ -49,7 +49,7 @@ def tissue_names(labels: LabelArray, affine: FloatArray, n_segments: int) -> dic
 
     shares = np.zeros((len(TISSUES), n_segments + 1))
     for row, points in zip(shares, sure_places(), strict=True):
-        indices, seen = Scan(scan.data, affine).indices(points @ pose.matrix.T, labels.shape)
+        indices, seen = Scan(labels, affine).indices(points @ pose.matrix.T)
         counts = np.bincount(labels[*np.rint(indices[:, seen]).astype(int)], minlength=len(row))
         row[1:] = counts[1:] / max(counts[1:].sum(), 1)
     return _assign(*shares)

@@ -1,6 +1,7 @@
 """NIfTI, Analyze and MGH images, through nibabel."""
 
 import math
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,11 @@ def encode(data: Array, grid: Volume, *, labels: bool = False, compress: bool = 
         header.set_intent("label")
     contents: bytes = kind(data, None, header).to_bytes()
     return igzip.compress(contents, mtime=0) if compress else contents
+
+
+def stack_channels(channels: Iterable[Array]) -> Array:
+    """Along a fourth axis, even in 2D: NIfTI keeps its first three for space."""
+    return np.stack([np.atleast_3d(channel) for channel in channels], axis=-1)
 
 
 def _check_length(image: Any, name: str) -> None:

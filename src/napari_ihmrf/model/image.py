@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_ihmrf.arrays import Array, FloatArray, SiteArray
+from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray
 from napari_ihmrf.model.lattice import Lattice
 
 # Quantiles are read from about this many evenly spaced sites.
@@ -25,7 +25,8 @@ class Image:
 
     def __init__(self, lattice: Lattice, channels: Sequence[Array]) -> None:
         self.lattice, self.n_input_channels = lattice, len(channels)
-        probe = tuple(lattice.positions(lattice.cells[:: len(lattice) // _PROBE_SITES + 1]))
+        probe_cells = lattice.cells[:: len(lattice) // _PROBE_SITES + 1]
+        probe = tuple(lattice.positions(probe_cells))
         inside = lattice.interior(lattice.inside)
         self.cells: SiteArray = np.zeros((len(channels), len(lattice.inside)), np.float32)
         self.centre, self.scale = np.zeros((2, len(channels)))
@@ -49,7 +50,7 @@ class Image:
             self.cells, self.background = self.cells[self.channels], self.background[self.channels]
             self.centre, self.scale = self.centre[self.channels], self.scale[self.channels]
         for channel in self.cells:
-            _unclip(channel, lattice)
+            _unclip(channel, channel[probe_cells], lattice.inside)
 
     def __len__(self) -> int:
         return len(self.channels)
@@ -77,23 +78,21 @@ def _informative(cells: SiteArray) -> list[int]:
     return kept or [0]
 
 
-def _unclip(channel: SiteArray, lattice: Lattice) -> None:
+def _unclip(channel: SiteArray, probe: SiteArray, inside: BoolArray) -> None:
     """Spread a plateau at either end of a channel back into a tail, or it would pass for a class.
 
     The tail continues the density just inside the plateau. A plateau that is far too large for
     that is a class indeed, and stays.
     """
-    probe = channel[lattice.cells[:: len(lattice) // _PROBE_SITES + 1]]
     for outward, end in (1, probe.max()), (-1, probe.min()):
         n_plateau = np.count_nonzero(probe == end)
-        n_near, n_next = np.histogram(np.abs(probe[probe != end] - end), 2, (0, 2 * _NEAR_PLATEAU))[
-            0
-        ]
+        distances = np.abs(probe[probe != end] - end)
+        (n_near, n_next), _ = np.histogram(distances, 2, (0, 2 * _NEAR_PLATEAU))
         tail = _NEAR_PLATEAU * n_plateau / max(n_near, 1)
         # Only a class that is cut off before its peak, and so is still rising, has a long tail.
         longest = _LONGEST_TAIL if n_near > n_next else _LONGEST_TAIL / 3
         if n_plateau > max(8, len(probe) / 2000) and n_near and tail < longest:
-            plateau = np.flatnonzero((channel == end) & lattice.inside)
+            plateau = np.flatnonzero((channel == end) & inside)
             # A half-normal of this SD starts at the density 1 / tail.
             channel[plateau] += outward * np.abs(
                 np.random.default_rng(0).normal(0, 0.8 * tail, len(plateau))

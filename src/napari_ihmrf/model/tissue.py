@@ -77,7 +77,7 @@ class TissueModel:
         return self._ladder.best_count
 
     def label(self, n_segments: int, run: Run) -> Fit:
-        """Label the best mixture that has this many segments, and gives each of them a voxel."""
+        """Label with this many segments, trying other mixtures until each segment has a voxel."""
         for mixture, segment_of, max_pull in self._attempts(n_segments):
             fit = self._label(mixture, segment_of, max_pull, run)
             if (

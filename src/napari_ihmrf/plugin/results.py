@@ -34,7 +34,6 @@ class _Run:
         self.shown = earlier
         """The layer that it will fill, once there is one."""
         self.placement = earlier and earlier.placement
-        self.has_previewed = False
 
 
 class Results(QObject):
@@ -189,7 +188,6 @@ class Results(QObject):
 
     def _preview(self, labels: LabelArray) -> None:
         if run := self._run:
-            run.has_previewed = True
             self._layer_for(run, labels).preview(labels)
 
     def _finish(self, run: _Run, measured: Measured) -> None:

@@ -51,9 +51,8 @@ def write_labels(path: str, data: Any, state: dict[str, Any]) -> list[str]:
 def _on_source_grid(layer: Snapshot, kind: str) -> tuple[Array, Volume]:
     volume = layer.place().volume
     if kind != "labels":
-        return np.stack(
-            [np.atleast_3d(c) for c in volume.channels], -1
-        ) if volume.has_channels else volume.data, volume
+        values = nifti.stack_channels(volume.channels) if volume.has_channels else volume.data
+        return values, volume
     # napari's own new labels know no source, so they take that of the scan beneath them.
     scans = [each for each in _images() if KEY in each.metadata and each.ndim == len(volume.shape)]
     if layer.placement is None and scans:
