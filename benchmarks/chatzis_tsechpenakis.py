@@ -15,9 +15,9 @@ from sklearn.mixture import BayesianGaussianMixture
 from benchmarks import photographs
 from benchmarks.photographs import HELD_OUT, MSRC_CLASSES
 from napari_ihmrf import segment_volume
-from napari_ihmrf.features.describe import Description
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.sites.lattice import Lattice
+from napari_ihmrf.preprocess.features.describe import Description
 from napari_ihmrf.table import COLOURS
 
 COMMON = {"channel_axis": -1, "features": "color-texture"}

@@ -10,7 +10,7 @@ import nibabel as nib
 import numpy as np
 from scipy import ndimage
 
-TARGET = Path(__file__).parents[1] / "src/napari_ihmrf/brain/icbm152.nii.gz"
+TARGET = Path(__file__).parents[1] / "src/napari_ihmrf/anatomy/icbm152.nii.gz"
 MARGIN = 28
 
 images = [

@@ -14,7 +14,7 @@ from numba.core import caching, event
 
 from napari_ihmrf import Cancelled, ConvergenceWarning, InputError, Settings, segment_volume
 from napari_ihmrf.model import field
-from napari_ihmrf.model.machine.compiled import kernel
+from napari_ihmrf.model.kernels.compiled import kernel
 from napari_ihmrf.phantoms import make_phantom
 from napari_ihmrf.samples import sample_path
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from napari_ihmrf.graphs import GraphSegmentation, segment_graph
     from napari_ihmrf.io.load import load_volume
     from napari_ihmrf.io.volume import Volume
-    from napari_ihmrf.result.segmentation import Segmentation
+    from napari_ihmrf.results.segmentation import Segmentation
     from napari_ihmrf.segment import segment_volume
     from napari_ihmrf.study.run import Study, segment_study
 
@@ -45,7 +45,7 @@ __all__ = [
 _LAZY = {
     "load_volume": "io.load",
     "Volume": "io.volume",
-    "Segmentation": "result.segmentation",
+    "Segmentation": "results.segmentation",
     "segment_volume": "segment",
     "GraphSegmentation": "graphs",
     "segment_graph": "graphs",

@@ -7,23 +7,23 @@ import numpy as np
 
 from napari_ihmrf.arrays import LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.inputs.read import Inputs
 from napari_ihmrf.memory import check_memory
 from napari_ihmrf.model import tissue
 from napari_ihmrf.model.engine import Engine
 from napari_ihmrf.model.field import field_bytes
 from napari_ihmrf.model.fit import Fit, Parameters
 from napari_ihmrf.model.image import Image, pooled_image, voxel_image
-from napari_ihmrf.model.machine.run import Run, start_run
+from napari_ihmrf.model.kernels.run import Run, start_run
 from napari_ihmrf.model.scene import Scene, prepare
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.lattice import Lattice
+from napari_ihmrf.preprocess.read import Inputs
 from napari_ihmrf.progress import ProgressCallback
 from napari_ihmrf.settings import Settings
 from napari_ihmrf.voxels import Voxels
 
 if TYPE_CHECKING:
-    from napari_ihmrf.features.superpixels import Superpixels
+    from napari_ihmrf.preprocess.features.superpixels import Superpixels
 
 # For SLIC: what brings standardised values to a lightness's range.
 _AS_LIGHTNESS = 20
@@ -89,7 +89,9 @@ class Fitter:
 
     def _see_features(self, image: Image[Lattice], run: Run) -> Scene:
         run.report("Measuring colour and texture", 0.3)
-        from napari_ihmrf.features.describe import Description  # scikit-image is slow to import
+        from napari_ihmrf.preprocess.features.describe import (
+            Description,  # scikit-image is slow to import
+        )
 
         self.voxels = Voxels(image, image.release_values(), None)
         description = Description(
@@ -105,7 +107,7 @@ class Fitter:
 
     def _make_superpixels(self, colours: SiteArray, run: Run) -> "Superpixels":
         run.report("Making superpixels", 0.4)
-        from napari_ihmrf.features.superpixels import Superpixels
+        from napari_ihmrf.preprocess.features.superpixels import Superpixels
 
         superpixels = Superpixels(self._lattice, colours, self._settings.superpixels or 0)
         self.voxels = replace(self.voxels, superpixels=superpixels)

@@ -12,7 +12,7 @@ from napari_ihmrf.memory import MOST_CHANNELS
 from napari_ihmrf.model.engine import Engine
 from napari_ihmrf.model.fit import Parameters, number_rows
 from napari_ihmrf.model.image import Image
-from napari_ihmrf.model.machine.run import start_run
+from napari_ihmrf.model.kernels.run import start_run
 from napari_ihmrf.model.posterior import NOTHING
 from napari_ihmrf.model.scene import prepare
 from napari_ihmrf.model.sites.sparse import SparseGraph

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from napari_ihmrf.fitting import Fitter
-from napari_ihmrf.inputs.read import Inputs, read_inputs
+from napari_ihmrf.preprocess.read import Inputs, read_inputs
 from napari_ihmrf.progress import ProgressCallback
-from napari_ihmrf.result.segmentation import Segmentation
+from napari_ihmrf.results.segmentation import Segmentation
 from napari_ihmrf.settings import Features, Model, Process, Settings
 
 

@@ -12,7 +12,7 @@ from napari_ihmrf.model.image import Image
 from napari_ihmrf.model.sites.lattice import Lattice
 
 if TYPE_CHECKING:
-    from napari_ihmrf.features.superpixels import Superpixels
+    from napari_ihmrf.preprocess.features.superpixels import Superpixels
 
 
 class Slab(NamedTuple):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from napari_ihmrf.model.machine import compiled
+from napari_ihmrf.model.kernels import compiled
 from tests.naive import from_python
 
 add_sandwich, digamma, invert = map(

@@ -4,7 +4,7 @@ from scipy.special import softmax
 
 from napari_ihmrf.model import emissions
 from napari_ihmrf.model.field import Field
-from napari_ihmrf.model.machine.run import Run, start_run
+from napari_ihmrf.model.kernels.run import Run, start_run
 from napari_ihmrf.model.posterior import LabelPrior
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.model.states import fraction_matrix, make_states

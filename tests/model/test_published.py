@@ -7,7 +7,7 @@ from benchmarks.potts import estimate, potts_image
 from napari_ihmrf import Settings, segment_volume
 from napari_ihmrf.model.emissions import Noise
 from napari_ihmrf.model.image import voxel_image
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.published import Inference
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.phantoms import make_phantom

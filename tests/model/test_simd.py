@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_ihmrf.model.machine import simd
+from napari_ihmrf.model.kernels import simd
 from tests.naive import from_python
 
 fast_exp, fast_log, add_products = map(

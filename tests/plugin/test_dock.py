@@ -13,7 +13,7 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QInputDialog, QMessageBox
 
 from napari_ihmrf import load_volume, segment_volume
 from napari_ihmrf.cli import main
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.phantoms import make_phantom
 from tests.dicom_files import write_series
 

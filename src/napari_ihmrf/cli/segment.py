@@ -67,8 +67,8 @@ def run(options: argparse.Namespace) -> int:
     """Segment, save and print the table."""
     settings = Settings(**given_settings(options))
 
-    from napari_ihmrf.inputs.read import read_inputs
-    from napari_ihmrf.result.derivatives import check_folder
+    from napari_ihmrf.preprocess.read import read_inputs
+    from napari_ihmrf.results.files import check_folder
     from napari_ihmrf.segment import segment_inputs
 
     series = options.series[0] if len(options.series or ()) == 1 else options.series

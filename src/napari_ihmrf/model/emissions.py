@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import FloatArray
-from napari_ihmrf.model.machine.compiled import (
+from napari_ihmrf.model.kernels.compiled import (
     add_sandwich,
     digamma,
     helper,

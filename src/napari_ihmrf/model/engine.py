@@ -4,7 +4,7 @@ from napari_ihmrf.arrays import SiteArray
 from napari_ihmrf.errors import ConvergenceWarning, InputError, warn
 from napari_ihmrf.model import tissue
 from napari_ihmrf.model.fit import Fit
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.published import fit_published
 from napari_ihmrf.model.scene import Scene
 from napari_ihmrf.settings import Settings

@@ -7,9 +7,9 @@ import numpy as np
 from napari_ihmrf.arrays import FloatArray, IntArray, LabelArray, SiteArray
 from napari_ihmrf.memory import check_memory
 from napari_ihmrf.model import posterior
-from napari_ihmrf.model.machine.compiled import helper, inner, kernel
-from napari_ihmrf.model.machine.run import SERIAL, Run
-from napari_ihmrf.model.machine.simd import aligned_zeros, larger
+from napari_ihmrf.model.kernels.compiled import helper, inner, kernel
+from napari_ihmrf.model.kernels.run import SERIAL, Run
+from napari_ihmrf.model.kernels.simd import aligned_zeros, larger
 from napari_ihmrf.model.posterior import NOTHING, Beliefs, Gaussians, LabelPrior, Statistics
 from napari_ihmrf.model.sites.graph import Block, Graph
 from napari_ihmrf.model.sites.links import (

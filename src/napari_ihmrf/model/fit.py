@@ -8,7 +8,7 @@ import numpy as np
 from napari_ihmrf.arrays import FloatArray, IntArray, LabelArray, SiteArray
 from napari_ihmrf.model.emissions import NormalWishart
 from napari_ihmrf.model.field import Field
-from napari_ihmrf.model.machine.compiled import kernel
+from napari_ihmrf.model.kernels.compiled import kernel
 from napari_ihmrf.model.scene import Scene
 
 

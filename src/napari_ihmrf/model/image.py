@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray, slabs
-from napari_ihmrf.model.machine.run import SERIAL, Run
+from napari_ihmrf.model.kernels.run import SERIAL, Run
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.lattice import Lattice
 

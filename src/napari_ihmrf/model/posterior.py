@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import FloatArray, SiteArray
-from napari_ihmrf.model.machine.compiled import helper, inline, inner, kernel
-from napari_ihmrf.model.machine.simd import (
+from napari_ihmrf.model.kernels.compiled import helper, inline, inner, kernel
+from napari_ihmrf.model.kernels.simd import (
     LANES,
     add_products,
     aligned_zeros,

@@ -13,7 +13,7 @@ from napari_ihmrf.model.count.views import condense, spread_sites
 from napari_ihmrf.model.emissions import Noise, NormalWishart
 from napari_ihmrf.model.field import Field
 from napari_ihmrf.model.fit import Fit
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.posterior import Gaussians, LabelPrior, Statistics
 from napari_ihmrf.model.scene import Scene
 from napari_ihmrf.model.sites.graph import Graph

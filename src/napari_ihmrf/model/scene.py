@@ -10,7 +10,7 @@ from napari_ihmrf.model.bias.search import find_bias
 from napari_ihmrf.model.count.sampling import sample_patches, sample_sites
 from napari_ihmrf.model.count.views import Sample
 from napari_ihmrf.model.image import Image
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.settings import Settings

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import FloatArray
-from napari_ihmrf.model.machine.compiled import digamma, kernel
+from napari_ihmrf.model.kernels.compiled import digamma, kernel
 
 GAMMA_SHAPE = GAMMA_RATE = 1.0
 

@@ -18,7 +18,7 @@ from napari_ihmrf.model.count.views import condense
 from napari_ihmrf.model.emissions import NormalWishart, expected_gaussians
 from napari_ihmrf.model.field import Field
 from napari_ihmrf.model.fit import Fit
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.posterior import LabelPrior
 from napari_ihmrf.model.scene import Scene
 from napari_ihmrf.model.spatial_prior import local_log_weights

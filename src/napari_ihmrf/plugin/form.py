@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QComboBox, QLabel, QVBoxLayout, QWidget
 from superqt import QCollapsible
 
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.inputs.read import Inputs, read_inputs
 from napari_ihmrf.plugin.placement import Placement, Snapshot
+from napari_ihmrf.preprocess.read import Inputs, read_inputs
 from napari_ihmrf.settings import Settings, parse_setting
 
 DERIVED = "ihmrf_derived"

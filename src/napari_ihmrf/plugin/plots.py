@@ -12,7 +12,7 @@ from napari_ihmrf.arrays import Array
 from napari_ihmrf.table import label_colour
 
 if TYPE_CHECKING:
-    from napari_ihmrf.result.segmentation import Segmentation
+    from napari_ihmrf.results.segmentation import Segmentation
 
 _BINS = 64
 _VOXELS = 200_000

@@ -20,7 +20,7 @@ from napari_ihmrf.plugin.shown import Measured, Shown
 from napari_ihmrf.progress import ProgressCallback
 
 if TYPE_CHECKING:
-    from napari_ihmrf.result.segmentation import Segmentation
+    from napari_ihmrf.results.segmentation import Segmentation
 
 # The table follows the brush after a pause this long.
 _PAINT_PAUSE_MS = 150
@@ -134,7 +134,7 @@ class Results(QObject):
 
     def copy(self, kind: str) -> None:
         """Put the Python or the command that repeats the current run on the clipboard."""
-        from napari_ihmrf.result.repeat import as_command, as_python
+        from napari_ihmrf.results.repeat import as_command, as_python
 
         def done(text: str) -> None:
             if clipboard := QApplication.clipboard():

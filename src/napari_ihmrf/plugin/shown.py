@@ -15,7 +15,7 @@ from napari_ihmrf.plugin.plots import Histogram
 from napari_ihmrf.table import count_in_words
 
 if TYPE_CHECKING:
-    from napari_ihmrf.result.segmentation import Segmentation
+    from napari_ihmrf.results.segmentation import Segmentation
 
 MAPS = {
     "probabilities": "probabilities",

@@ -43,9 +43,9 @@ def process(recipe: Recipe, job: tuple[Scan, str]) -> Record | Failure:
 
 def _segment(scan: Scan, recipe: Recipe, record: Record, earlier: Record | None) -> Record:
     # Imported here, so that the command and the scheduler do not load numba.
-    from napari_ihmrf.inputs.read import read_inputs
     from napari_ihmrf.io.overlay import encode_thumbnail
-    from napari_ihmrf.result.derivatives import output_files
+    from napari_ihmrf.preprocess.read import read_inputs
+    from napari_ihmrf.results.files import output_files
     from napari_ihmrf.segment import segment_inputs
 
     mask = recipe.mask_for(scan)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from napari_ihmrf.arrays import BoolArray, FloatArray, IntArray, SiteArray
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.sites.lattice import Lattice, Quarter
 
 MAX_DEGREE = 4

@@ -8,7 +8,7 @@ from napari_ihmrf.model.count.ladder import Ladder, climb
 from napari_ihmrf.model.count.mixture import Mixture
 from napari_ihmrf.model.count.views import Sample, condense
 from napari_ihmrf.model.image import Image
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.settings import Settings
 

@@ -11,7 +11,7 @@ from napari_ihmrf.arrays import IntArray
 from napari_ihmrf.model.count.mixture import Mixture
 from napari_ihmrf.model.count.proposals import best_of, births, deaths, single_class
 from napari_ihmrf.model.count.views import View
-from napari_ihmrf.model.machine.run import SERIAL, Run
+from napari_ihmrf.model.kernels.run import SERIAL, Run
 
 # The search ends after this many rungs that have not raised the evidence.
 _PATIENCE = 2

@@ -10,7 +10,7 @@ import numpy as np
 from napari_ihmrf.arrays import FloatArray, SiteArray
 from napari_ihmrf.model import emissions, posterior
 from napari_ihmrf.model.emissions import Noise, NormalWishart
-from napari_ihmrf.model.machine.compiled import kernel
+from napari_ihmrf.model.kernels.compiled import kernel
 from napari_ihmrf.model.posterior import NOTHING, Beliefs, LabelPrior
 from napari_ihmrf.model.states import (
     LEVELS,

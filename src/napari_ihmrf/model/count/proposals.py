@@ -7,7 +7,7 @@ import numpy as np
 from napari_ihmrf.arrays import IntArray
 from napari_ihmrf.model.count.kmeans import kmeans
 from napari_ihmrf.model.count.mixture import Mixture, Points, adjacent_pairs
-from napari_ihmrf.model.machine.run import SERIAL, Run
+from napari_ihmrf.model.kernels.run import SERIAL, Run
 
 # Places tried for a new class.
 _SEEDS = 32

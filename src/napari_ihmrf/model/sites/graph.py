@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import Array, BoolArray, IntArray, SiteArray
-from napari_ihmrf.model.machine.run import SERIAL, Run
+from napari_ihmrf.model.kernels.run import SERIAL, Run
 from napari_ihmrf.model.sites.links import LONGEST_RUN, Links, Runs
 
 _BLOCK_SITES = 32768

@@ -14,8 +14,8 @@ from napari_ihmrf.arrays import (
     bounding_box,
     copy_by_slabs,
 )
-from napari_ihmrf.model.machine.compiled import kernel
-from napari_ihmrf.model.machine.run import SERIAL, Run
+from napari_ihmrf.model.kernels.compiled import kernel
+from napari_ihmrf.model.kernels.run import SERIAL, Run
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.links import Links
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_ihmrf.arrays import IntArray, SiteArray
-from napari_ihmrf.model.machine.compiled import inline, inner, kernel
-from napari_ihmrf.model.machine.simd import aligned_zeros, fma
+from napari_ihmrf.model.kernels.compiled import inline, inner, kernel
+from napari_ihmrf.model.kernels.simd import aligned_zeros, fma
 
 Cells = NDArray[np.uint16]
 """For each row and cell, a fraction out of `FULL`. Floats would not stay in the cache."""

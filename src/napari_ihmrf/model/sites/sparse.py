@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from napari_ihmrf.arrays import Array, IntArray, SiteArray
-from napari_ihmrf.model.machine.compiled import kernel
-from napari_ihmrf.model.machine.run import SERIAL, Run
+from napari_ihmrf.model.kernels.compiled import kernel
+from napari_ihmrf.model.kernels.run import SERIAL, Run
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.links import LONGEST_RUN, Links
 

@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks import anatomy, datasets
 from napari_ihmrf import InputError, WholeHeadWarning, load_volume, segment_volume
-from napari_ihmrf.inputs.read import read_inputs
 from napari_ihmrf.io.grids import mask_on_grid
 from napari_ihmrf.phantoms import make_phantom
+from napari_ihmrf.preprocess.read import read_inputs
 from napari_ihmrf.samples import sample_path
 
 

@@ -13,8 +13,8 @@ from nibabel.affines import apply_affine
 from nibabel.eulerangles import euler2mat
 from scipy import ndimage
 
+from napari_ihmrf.anatomy.atlas import landmarks, load_atlas
 from napari_ihmrf.arrays import Array, FloatArray, SiteArray
-from napari_ihmrf.brain.atlas import landmarks, load_atlas
 
 # The blur in mm, the number of landmarks, and how far outside the brain they reach.
 _HEAD_LEVEL = 5.0, 2000, 24.0

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_ihmrf.arrays import Array
-from napari_ihmrf.inputs.read import IN_MEMORY
 from napari_ihmrf.io import nifti
+from napari_ihmrf.preprocess.read import IN_MEMORY
 from napari_ihmrf.settings import Settings
 
 if TYPE_CHECKING:
-    from napari_ihmrf.result.segmentation import Segmentation
+    from napari_ihmrf.results.segmentation import Segmentation
 
 _DEFAULTS = {"mask": "auto", **asdict(Settings())}
 

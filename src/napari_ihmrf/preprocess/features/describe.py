@@ -6,12 +6,12 @@ import numpy as np
 from scipy import ndimage
 
 from napari_ihmrf.arrays import Array, SiteArray
-from napari_ihmrf.features.colour import perceptual_colours
-from napari_ihmrf.features.layout import eigenmap
-from napari_ihmrf.features.superpixels import Superpixels
-from napari_ihmrf.features.texture import pool, texture
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.model.sites.lattice import Lattice
+from napari_ihmrf.preprocess.features.colour import perceptual_colours
+from napari_ihmrf.preprocess.features.layout import eigenmap
+from napari_ihmrf.preprocess.features.superpixels import Superpixels
+from napari_ihmrf.preprocess.features.texture import pool, texture
 
 # Lightness counts least, because shading changes it within one object.
 _LAB_WEIGHTS = (0.175, 0.5, 0.5)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from napari_ihmrf.anatomy import alignment
+from napari_ihmrf.anatomy.alignment import Scan
+from napari_ihmrf.anatomy.atlas import sure_places
 from napari_ihmrf.arrays import FloatArray, LabelArray
 from napari_ihmrf.blas import single_threaded_blas
-from napari_ihmrf.brain import alignment
-from napari_ihmrf.brain.alignment import Scan
-from napari_ihmrf.brain.atlas import sure_places
 from napari_ihmrf.table import TISSUES
 
 _FEWEST_VOXELS = 20_000

@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
+from napari_ihmrf.anatomy.head import Head
 from napari_ihmrf.arrays import Array, BoolArray, SiteArray
-from napari_ihmrf.brain.head import Head
 from napari_ihmrf.errors import InputError, WholeHeadWarning, warn
-from napari_ihmrf.inputs.masking import finite_voxels, unpadded_voxels
 from napari_ihmrf.io.volume import Volume
+from napari_ihmrf.preprocess.masking import finite_voxels, unpadded_voxels
 
 # Less content than the first is no whole head, and more than the second is no scan of one.
 _SMALLEST_HEAD_ML, _LARGEST_VIEW_ML = 2000, 50_000

@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from napari_ihmrf.arrays import SiteArray
-from napari_ihmrf.model.machine.compiled import helper, inline
+from napari_ihmrf.model.kernels.compiled import helper, inline
 
 LANES = 16
 """The floats in a cache line, and in the widest vector."""

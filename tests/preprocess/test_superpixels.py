@@ -12,10 +12,10 @@ from sklearn.metrics import rand_score
 from benchmarks import photographs
 from napari_ihmrf import InputError, segment_volume
 from napari_ihmrf.cli import main
-from napari_ihmrf.features.layout import eigenmap
-from napari_ihmrf.features.superpixels import Superpixels
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.phantoms import make_phantom
+from napari_ihmrf.preprocess.features.layout import eigenmap
+from napari_ihmrf.preprocess.features.superpixels import Superpixels
 
 
 def superpixels_of(mask, count):

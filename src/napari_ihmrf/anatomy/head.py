@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy import ndimage
 
+from napari_ihmrf.anatomy import alignment
+from napari_ihmrf.anatomy.alignment import Pose, Scan
+from napari_ihmrf.anatomy.atlas import load_atlas
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray
-from napari_ihmrf.brain import alignment
-from napari_ihmrf.brain.alignment import Pose, Scan
-from napari_ihmrf.brain.atlas import load_atlas
 from napari_ihmrf.io.volume import Volume
 
 if TYPE_CHECKING:
-    from napari_ihmrf.brain.warp import Warp
+    from napari_ihmrf.anatomy.warp import Warp
 
 _VOXEL_MM, _GLANCE_MM = 2, 3
 # Real scans score 0.2 or more, and other objects 0.02 or less.
@@ -97,14 +97,14 @@ class Head:
         return self._on_grid(list(load_atlas().tissues), threads)
 
     def _on_grid(self, maps: list[SiteArray], threads: int | None) -> list[SiteArray]:
-        from napari_ihmrf.brain.warp import itk_threads
+        from napari_ihmrf.anatomy.warp import itk_threads
 
         with itk_threads(threads):
             return [self._warp.onto(each, self.grid.shape, self.grid.affine) for each in maps]
 
     @cached_property
     def _warp(self) -> "Warp":
-        from napari_ihmrf.brain.warp import Warp  # SimpleITK is slow to import
+        from napari_ihmrf.anatomy.warp import Warp  # SimpleITK is slow to import
 
         return Warp.fit(self.pose, self.scan)
 

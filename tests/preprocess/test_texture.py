@@ -3,9 +3,9 @@ import pytest
 from scipy import ndimage
 
 from napari_ihmrf import InputError, segment_volume
-from napari_ihmrf.features import texture
 from napari_ihmrf.phantoms import make_phantom
-from napari_ihmrf.result.repeat import as_python
+from napari_ihmrf.preprocess.features import texture
+from napari_ihmrf.results.repeat import as_python
 
 COLOURS = np.array([[200, 60, 60], [60, 180, 80], [70, 70, 200]])
 

@@ -9,9 +9,9 @@ import numpy as np
 import SimpleITK as sitk  # noqa: N813
 from scipy import ndimage
 
+from napari_ihmrf.anatomy.alignment import Pose, Scan, polynomials
+from napari_ihmrf.anatomy.atlas import load_atlas
 from napari_ihmrf.arrays import Array, FloatArray, SiteArray
-from napari_ihmrf.brain.alignment import Pose, Scan, polynomials
-from napari_ihmrf.brain.atlas import load_atlas
 
 # The shrink factor, the iterations, and the SD in voxels that the displacements are smoothed by.
 _LEVELS = ((2, 30, 1.5), (1, 30, 1.0))

@@ -11,17 +11,17 @@ from typing import Self
 
 import numpy as np
 
+from napari_ihmrf.anatomy.naming import tissue_names
 from napari_ihmrf.arrays import Array, FloatArray, LabelArray, SiteArray
-from napari_ihmrf.brain.naming import tissue_names
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.fitting import Fitter
-from napari_ihmrf.inputs.read import Inputs
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.io.writing import write_files
 from napari_ihmrf.model.fit import Parameters, number_rows
+from napari_ihmrf.preprocess.read import Inputs
 from napari_ihmrf.progress import Progress, ProgressCallback
-from napari_ihmrf.result.derivatives import output_files
-from napari_ihmrf.result.quality import Quality, assess
+from napari_ihmrf.results.files import output_files
+from napari_ihmrf.results.quality import Quality, assess
 from napari_ihmrf.settings import Extra, Settings
 from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate
 from napari_ihmrf.voxels import Slab

@@ -5,7 +5,7 @@ from scipy import fft, ndimage
 from skimage.filters import gabor_kernel
 
 from napari_ihmrf.arrays import Array, SiteArray
-from napari_ihmrf.model.machine.run import Run
+from napari_ihmrf.model.kernels.run import Run
 
 # In cycles a pixel, an octave apart; and in octaves.
 _FREQUENCIES, _BANDWIDTH = (0.35, 0.18, 0.09), 1.5

@@ -10,13 +10,13 @@ import numpy as np
 from napari_ihmrf.arrays import Array, BoolArray
 from napari_ihmrf.blas import single_threaded_blas
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.inputs.masking import one_slice
-from napari_ihmrf.inputs.regions import Regions
 from napari_ihmrf.io.grids import channels_on_grid, mask_on_grid
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.names import output_stem
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.memory import MOST_CHANNELS
+from napari_ihmrf.preprocess.masking import one_slice
+from napari_ihmrf.preprocess.regions import Regions
 
 IN_MEMORY = "<in memory>"
 """Stands in a record for an image that came from no file."""

@@ -11,16 +11,16 @@ import numpy as np
 
 from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.inputs.read import Inputs
 from napari_ihmrf.io import nifti
 from napari_ihmrf.io.names import alphanumeric, with_label
 from napari_ihmrf.io.tsv import encode_rows
 from napari_ihmrf.io.writing import check_destination
+from napari_ihmrf.preprocess.read import Inputs
 from napari_ihmrf.settings import Extra, check_extras
 from napari_ihmrf.table import Segment
 
 if TYPE_CHECKING:
-    from napari_ihmrf.result.segmentation import Segmentation
+    from napari_ihmrf.results.segmentation import Segmentation
 
 FORMAT_VERSION = 1
 _ENDINGS = {
