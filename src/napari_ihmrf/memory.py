@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
-import psutil
-
 from napari_ihmrf.errors import InputError
+from napari_ihmrf.resources import free_memory
 
 MOST_VOXELS = 2**31
 MOST_CHANNELS = 32
@@ -24,7 +23,7 @@ def check_voxels(shape: Sequence[int], bytes_per_voxel: int, name: str) -> None:
 
 def check_memory(n_bytes: int, job: str, remedy: str) -> None:
     """Refuse a job that needs more memory than is free."""
-    free = psutil.virtual_memory().available
+    free = free_memory()
     if n_bytes > free:
         raise InputError(
             f"{job} needs about {n_bytes / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free. "

@@ -118,7 +118,7 @@ def test_more_items_than_the_window_all_come_back(client, monkeypatch):
 
 
 def test_threads_share_out_the_cores(monkeypatch):
-    monkeypatch.setattr(cluster, "CPU_COUNT", 8)
+    monkeypatch.setattr(cluster, "usable_cores", lambda: 8)
     assert [Cluster(workers=4).threads_for_each(n) for n in (1, 3, 100)] == [8, 2, 2]
     assert Cluster(scheduler="tcp://127.0.0.1:1").threads_for_each(1) == 1
 

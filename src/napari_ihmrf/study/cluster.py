@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from dask.system import CPU_COUNT
-
 from napari_ihmrf.errors import InputError
+from napari_ihmrf.resources import free_memory, usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -51,7 +50,7 @@ class Cluster:
 
     def threads_for_each(self, n_items: int) -> int:
         """The threads that one item may use without taking another's core."""
-        return 1 if self.scheduler else max(CPU_COUNT // self._local_workers(n_items), 1)
+        return 1 if self.scheduler else max(usable_cores() // self._local_workers(n_items), 1)
 
     def map(
         self, function: Callable[[Item], Result], items: Sequence[Item]
@@ -70,10 +69,8 @@ class Cluster:
             yield from _completed(client, function, suspects, alone=True)
 
     def _local_workers(self, n_items: int) -> int:
-        from distributed.system import MEMORY_LIMIT
-
         return max(
-            min(self.workers or min(CPU_COUNT, MEMORY_LIMIT // _BYTES_PER_WORKER), n_items), 1
+            min(self.workers or min(usable_cores(), free_memory() // _BYTES_PER_WORKER), n_items), 1
         )
 
     @contextmanager

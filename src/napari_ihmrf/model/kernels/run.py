@@ -1,7 +1,6 @@
 """The threads and the progress reports of one fit."""
 
 import logging
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from napari_ihmrf.arrays import LabelArray
 from napari_ihmrf.blas import single_threaded_blas
 from napari_ihmrf.errors import Cancelled
 from napari_ihmrf.progress import COMPILING, Progress, ProgressCallback
+from napari_ihmrf.resources import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -82,15 +82,11 @@ SERIAL = Run()
 @contextmanager
 def start_run(threads: int | None, callback: ProgressCallback | None) -> Iterator[Run]:
     """A run whose threads end with the block."""
-    threads = threads or _allowed_cores()
+    threads = threads or usable_cores()
     with ThreadPoolExecutor(max(threads - 1, 1)) as pool, single_threaded_blas():
         run = Run(pool, threads - 1, callback)
         with event.install_listener("numba:compile", _CompilationNotice(run)):
             yield run
-
-
-def _allowed_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]
