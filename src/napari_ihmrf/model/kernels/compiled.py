@@ -1,6 +1,5 @@
 """How kernels are compiled, and the numerical functions that numba lacks."""
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -9,6 +8,7 @@ import numba
 from numba.extending import register_jitable
 
 from napari_ihmrf.arrays import FloatArray
+from napari_ihmrf.model.kernels.cache import cache_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,9 +23,7 @@ def kernel(function: Function) -> Function:
     differently, and the first run's labels differ from the second's.
     """
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    # With no folder to write to, as in a read-only container, each process compiles for itself.
-    with contextlib.suppress(RuntimeError):
-        compiled.enable_caching()
+    cache_on_disk(compiled, options_file=__file__)
     return cast(Function, compiled)
 
 
