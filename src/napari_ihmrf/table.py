@@ -86,6 +86,13 @@ def tabulate(
     ]
 
 
+def totals_ml(table: list[Segment]) -> dict[str, float]:
+    """The volume of all segments and, if the tissues are named, of the brain: GM and WM."""
+    volumes = {row.name: row.volume_ml for row in table}
+    brain = {"brain": volumes["GM"] + volumes["WM"]} if {"GM", "WM"} <= set(volumes) else {}
+    return brain | {"total": sum(row.volume_ml for row in table)}
+
+
 def volume_in_words(ml: float) -> str:
     """For example, "640.2 mL"."""
     return f"{ml:.1f} mL" if ml >= 1 else f"{ml:.3g} mL"

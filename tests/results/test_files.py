@@ -90,6 +90,16 @@ def test_a_full_disk_leaves_the_earlier_outputs_whole(result, tmp_path, monkeypa
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_replacing_a_result_leaves_nothing_of_it_but_an_input(scan, tmp_path):
+    out = tmp_path / "out"
+    segment_volume(scan, n_segments=4).save(out, extras=EXTRAS)
+    (notes := out / "sub-01_label-mine_probseg.nii.gz").write_text("not ours")
+    mask = out / "sub-01_corrected.nii.gz"
+    result = segment_volume(scan, n_segments=2, mask=mask)
+    paths = result.save(out, extras=["probabilities"], overwrite=True)
+    assert set(out.iterdir()) == {*paths, notes, mask}
+
+
 def test_names_stay_text(result, tmp_path):
     renamed = result.with_n_segments(3)
     renamed.names = ["=1+1", "a\tb\nc", "../é"]

@@ -1,28 +1,36 @@
 """The files that a segmentation is saved as. docs/outputs.md describes them."""
 
-import json
 from collections.abc import Callable, Collection
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from napari_ihmrf import __version__
+from napari_ihmrf.arrays import LabelArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io import nifti
 from napari_ihmrf.io.names import alphanumeric, with_label
-from napari_ihmrf.io.tsv import encode_rows
-from napari_ihmrf.io.writing import check_destination
+from napari_ihmrf.io.volume import Volume
+from napari_ihmrf.io.writing import Files, check_destination, locked, write_files
 from napari_ihmrf.preprocess.read import Inputs
+from napari_ihmrf.results.dseg_table import encode_table
+from napari_ihmrf.results.saved import (
+    FORMAT_VERSION,
+    LABELS,
+    SIDECAR,
+    TABLE,
+    SavedResult,
+    checksum,
+    encode_sidecar,
+    fingerprint,
+)
 from napari_ihmrf.settings import Extra, check_extras
 from napari_ihmrf.table import Segment
 
 if TYPE_CHECKING:
     from napari_ihmrf.results.segmentation import Segmentation
 
-FORMAT_VERSION = 1
 _ENDINGS = {
     "uncertainty": "_uncertainty.nii.gz",
     "bias-field": "_biasfield.nii.gz",
@@ -30,8 +38,6 @@ _ENDINGS = {
     "qc": "_qc.png",
     "dicom-seg": "_dseg.dcm",
 }
-# BIDS's standard label for each tissue.
-_BIDS_LABELS = {"GM": 1, "WM": 2, "CSF": 3}
 
 
 def check_folder(
@@ -39,15 +45,25 @@ def check_folder(
 ) -> None:
     """Refuse, before the fit, a folder in which saving would fail."""
     _check_extras(inputs, extras)
-    names = [f"{inputs.stem}_dseg.{extension}" for extension in ("nii.gz", "tsv", "json")]
+    names = [inputs.stem + ending for ending in (LABELS, TABLE, SIDECAR)]
     names += [name for extra in extras if (name := _single_file(inputs.stem, extra))]
     check_destination(folder, names, inputs.paths, overwrite=overwrite)
 
 
+def save_result(
+    result: "Segmentation", folder: Path, extras: Collection[Extra], *, overwrite: bool
+) -> list[Path]:
+    """Write a result's files, and remove those of any result that they replace."""
+    files = output_files(result, extras)
+    with locked(folder):
+        earlier = SavedResult(folder, result.inputs.stem).files if overwrite else []
+        return write_files(folder, files, result.inputs.paths, overwrite=overwrite, remove=earlier)
+
+
 def output_files(
-    result: "Segmentation", extras: Collection[Extra]
+    result: "Segmentation", extras: Collection[Extra], more: Files | None = None
 ) -> dict[str, Callable[[], bytes]]:
-    """The name of each of a result's files, from the labels, and what makes its contents."""
+    """A result's files, beginning with the labels. `more` are others that belong to it."""
     inputs, stem = result.inputs, result.inputs.stem
     _check_extras(inputs, extras)
 
@@ -59,10 +75,11 @@ def output_files(
             data = nifti.stack_channels(data)
         return nifti.encode(data, inputs.grid, labels=attribute == "labels")
 
+    labels = cache(partial(image, "labels"))
     files: dict[str, Callable[[], bytes]] = {
-        f"{stem}_dseg.nii.gz": partial(image, "labels"),
-        f"{stem}_dseg.tsv": partial(encode_table, result.table),
-        f"{stem}_dseg.json": partial(_encode_record, result),
+        stem + LABELS: labels,
+        stem + TABLE: partial(encode_table, result.table),
+        stem + SIDECAR: lambda: _sidecar(result, labels(), names),
     }
     for extra, suffix in ("probabilities", "probseg"), ("fractions", "fraction"):
         for index, label in enumerate(_file_labels(result.names) if extra in extras else []):
@@ -70,41 +87,38 @@ def output_files(
     for extra in "uncertainty", "bias-field", "corrected":
         if extra in extras:
             files[_single_file(stem, extra)] = partial(image, extra.replace("-", "_"))
+    files |= label_extras(
+        stem, inputs.grid, result.labels, result.table, extras, edited=result.is_edited
+    )
+    files |= more or {}
+    names = list(files)
+    return files
+
+
+def label_extras(
+    stem: str,
+    scan: Volume,
+    labels: LabelArray,
+    table: list[Segment],
+    extras: Collection[Extra],
+    *,
+    edited: bool,
+) -> dict[str, Callable[[], bytes]]:
+    """The extras that need only the scan and its labels, and not the fit."""
+    files: dict[str, Callable[[], bytes]] = {}
     if "qc" in extras:
         from napari_ihmrf.io.overlay import encode_overlay
 
         files[_single_file(stem, "qc")] = partial(
-            encode_overlay, inputs.channels[0], result.labels, inputs.grid, result.table
+            encode_overlay, scan.channels[0], labels, scan, table
         )
     if "dicom-seg" in extras:
         from napari_ihmrf.io.dicom_seg import encode_segmentation
 
         files[_single_file(stem, "dicom-seg")] = partial(
-            encode_segmentation, result.labels, inputs.grid, result.table, edited=result.is_edited
+            encode_segmentation, labels, scan, table, edited=edited
         )
     return files
-
-
-def encode_table(table: list[Segment]) -> bytes:
-    """A BIDS `dseg.tsv`, with columns of our own."""
-    n_channels = len(table[0].mean)
-    channels = [f"_{number}" if number > 1 else "" for number in range(1, n_channels + 1)]
-    header = ["index", "name", "color", "mapping", "voxels", "volume_ml", "share"]
-    header += [statistic + channel for channel in channels for statistic in ("mean", "sd")]
-    rows = [
-        [
-            row.label,
-            row.name,
-            row.colour,
-            _BIDS_LABELS.get(row.name),
-            row.voxels,
-            row.volume_ml,
-            row.share,
-            *np.transpose([row.mean, row.sd]).flat,
-        ]
-        for row in table
-    ]
-    return encode_rows([header, *rows])
 
 
 def _single_file(stem: str, extra: str) -> str:
@@ -127,17 +141,20 @@ def _check_extras(inputs: Inputs, extras: Collection[Extra]) -> None:
         )
 
 
-def _encode_record(result: "Segmentation") -> bytes:
-    record = {
+def _sidecar(result: "Segmentation", label_file: bytes, names: list[str]) -> bytes:
+    sidecar = {
         "FormatVersion": FORMAT_VERSION,
         "GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}],
         "Settings": result.inputs.keywords | asdict(result.settings),
         "NumberOfSegments": result.n_segments,
         "VolumesMl": result.totals_ml,
         "Edited": result.is_edited,
+        "LabelsSha256": checksum(label_file),
+        "ScanFingerprint": fingerprint(result.inputs.grid),
+        "Files": names,
         "Evidence": result.evidence,
         "Converged": result.converged,
         "FreeEnergy": result.trace,
         "Parameters": result.parameters._asdict(),
     }
-    return json.dumps(record, indent=2, default=lambda array: array.tolist()).encode() + b"\n"
+    return encode_sidecar(sidecar)

@@ -16,14 +16,13 @@ from napari_ihmrf.arrays import Array, FloatArray, LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.fitting import Fitter
 from napari_ihmrf.io.load import PathLike
-from napari_ihmrf.io.writing import write_files
 from napari_ihmrf.model.fit import Parameters, number_rows
 from napari_ihmrf.preprocess.read import Inputs
 from napari_ihmrf.progress import Progress, ProgressCallback
-from napari_ihmrf.results.files import output_files
+from napari_ihmrf.results.files import save_result
 from napari_ihmrf.results.quality import Quality, assess
 from napari_ihmrf.settings import Extra, Settings
-from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate
+from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate, totals_ml
 from napari_ihmrf.voxels import Slab
 
 
@@ -121,9 +120,7 @@ class Segmentation:
     @property
     def totals_ml(self) -> dict[str, float]:
         """The volume of all segments and, if the tissues are named, of the brain: GM and WM."""
-        volumes = {row.name: row.volume_ml for row in self.table}
-        brain = {"brain": volumes["GM"] + volumes["WM"]} if {"GM", "WM"} <= set(volumes) else {}
-        return brain | {"total": sum(row.volume_ml for row in self.table)}
+        return totals_ml(self.table)
 
     @property
     def quality(self) -> Quality:
@@ -190,8 +187,7 @@ class Segmentation:
             extras: Further outputs, from `napari_ihmrf.settings.EXTRAS`.
             overwrite: Whether to replace earlier outputs. An input is never replaced.
         """
-        files = output_files(self, extras)
-        return write_files(Path(folder).expanduser(), files, self.inputs.paths, overwrite=overwrite)
+        return save_result(self, Path(folder).expanduser(), extras, overwrite=overwrite)
 
     def _edited(self, labels: LabelArray, numbers: list[int]) -> Self:
         edited, names = copy.copy(self), dict(zip(self._numbers, self.names, strict=True))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from napari_ihmrf.errors import Cancelled, InputError
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.io.tsv import Cell, encode_rows
-from napari_ihmrf.io.writing import remove_unfinished
+from napari_ihmrf.io.writing import locked
 from napari_ihmrf.settings import Extra, Settings, check_extras
 from napari_ihmrf.study import dataset as top
 from napari_ihmrf.study.cluster import Cluster, Failure
@@ -179,7 +179,8 @@ def _run(
             outcomes[scan.stem] = outcome
             report(scan.name, outcome.cause if isinstance(outcome, Failure) else "")
     for folder in {scan.folder for scan, _ in jobs}:
-        remove_unfinished(recipe.output / folder)
+        with locked(recipe.output / folder):
+            pass
     return outcomes
 
 
