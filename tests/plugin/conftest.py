@@ -3,7 +3,7 @@ import sys
 
 import napari
 import pytest
-from qtpy.QtWidgets import QPushButton
+from qtpy.QtWidgets import QFileDialog, QPushButton
 
 
 @pytest.fixture
@@ -42,3 +42,27 @@ def press(dock, wait):
         wait()
 
     return click
+
+
+@pytest.fixture
+def opened(dock, scan, wait):
+    dock.open(scan)
+    wait()
+    return dock.form.image.value
+
+
+@pytest.fixture
+def segmented(viewer, opened, press):
+    press("Segment")
+    return viewer.layers[-1]
+
+
+@pytest.fixture
+def save(press, tmp_path, monkeypatch):
+    def saved_labels():
+        (tmp_path / "out").mkdir(exist_ok=True)
+        monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "out"))
+        press("Save…")
+        return sorted((tmp_path / "out").glob("*_dseg.nii.gz"))[-1]
+
+    return saved_labels

@@ -3,7 +3,9 @@ import sys
 
 import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
+import SimpleITK as sitk  # noqa: N813
 from nibabel.orientations import axcodes2ornt, ornt_transform
 
 from napari_ihmrf.cli import main
@@ -89,3 +91,33 @@ def test_names_are_read_from_a_table_as_a_spreadsheet_saves_it(viewer, phantom, 
     (tmp_path / "a_dseg.tsv").write_text("index;name\n1;CSF\n")
     with pytest.warns(UserWarning, match="tab-separated"):
         viewer.open(tmp_path / "a_dseg.nii", plugin="napari-ihmrf")
+
+
+def test_labels_open_without_names_if_their_table_cannot_be_parsed(viewer, phantom, tmp_path):
+    nib.save(nib.Nifti1Image(phantom.labels, np.eye(4)), tmp_path / "a_dseg.nii")
+    (tmp_path / "a_dseg.tsv").write_text("index\tname\n1\t" + "x" * 200_000)
+    with pytest.warns(UserWarning, match="gives no names"):
+        (layer,) = viewer.open(tmp_path / "a_dseg.nii", plugin="napari-ihmrf")
+    assert list(layer.features["name"]) == ["outside"]
+
+
+def test_dicom_files_opened_as_a_stack_are_one_volume(viewer, phantom, tmp_path):
+    write_series(tmp_path / "head", phantom.image)
+    files = [path.rename(path.with_suffix(".dcm")) for path in (tmp_path / "head").iterdir()]
+    (whole,) = viewer.open(tmp_path / "head", plugin="napari-ihmrf")
+    (stack,) = viewer.open(files, stack=True, plugin="napari-ihmrf")
+    np.testing.assert_array_equal(stack.data, whole.data)
+    np.testing.assert_allclose(stack.extent.world, whole.extent.world)
+    assert stack.name.startswith("head")
+
+    files.sort(key=lambda file: pydicom.dcmread(file).ImagePositionPatient[2])
+    (part,) = viewer.open(files[10:20], stack=True, plugin="napari-ihmrf")
+    assert sorted(part.data.shape) == [10, 40, 44]
+
+
+@pytest.mark.parametrize("n_channels", [2, 4])
+def test_channels_that_are_no_colours_open_as_a_layer_each(viewer, tmp_path, n_channels):
+    values = np.ones((8, 9, 1), np.int16) * np.arange(n_channels, dtype=np.int16)
+    sitk.WriteImage(sitk.GetImageFromArray(values, isVector=True), tmp_path / "vector.nrrd")
+    layers = viewer.open(tmp_path / "vector.nrrd", plugin="napari-ihmrf")
+    assert [layer.data.mean() for layer in layers] == list(range(n_channels))

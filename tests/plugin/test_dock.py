@@ -19,41 +19,18 @@ from tests.dicom_files import write_series
 
 
 @pytest.fixture
-def opened(dock, scan, wait):
-    dock.open(scan)
-    wait()
-    return dock.form.image.value
-
-
-@pytest.fixture
-def segmented(viewer, opened, press):
-    press("Segment")
-    return viewer.layers[-1]
-
-
-@pytest.fixture
-def save(press, tmp_path, monkeypatch):
-    def saved_labels():
-        (tmp_path / "out").mkdir(exist_ok=True)
-        monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "out"))
-        press("Save…")
-        (path,) = (tmp_path / "out").glob("*_dseg.nii.gz")
-        return path
-
-    return saved_labels
-
-
-@pytest.fixture
 def paused(viewer, dock, opened, qtbot, monkeypatch):
     """Starts a run that waits, with a preview on screen, until the event is set."""
     resume, report = threading.Event(), Run.report
+    held = {}
 
     def pausing(run, stage, *rest):
         report(run, stage, *rest)
-        if stage == "Labelling":
+        if stage == "Labelling" and run is held.setdefault("run", run):
             resume.wait(60)
 
     def start():
+        held.clear()
         monkeypatch.setattr(Run, "report", pausing)
         monkeypatch.setattr("napari_ihmrf.plugin.jobs._SECONDS_BETWEEN_PREVIEWS", 0)
         with qtbot.waitSignal(dock.jobs.previewed, timeout=120_000):
@@ -150,6 +127,33 @@ def test_undoing_a_stroke_restores_the_volumes(dock, segmented, qtbot):
     qtbot.waitUntil(lambda: cell(dock, 2, 1) == before)
 
 
+def test_undoing_a_new_label_removes_its_row(dock, segmented, qtbot):
+    segmented.paint((18, 22, 20), 7)
+    qtbot.waitUntil(lambda: dock.panel.table.rowCount() == 4)
+    segmented.undo()
+    qtbot.waitUntil(lambda: dock.panel.table.rowCount() == 3)
+    assert not dock.results.current.result.is_edited
+
+
+def test_painting_during_a_merge_is_kept_and_measured(dock, segmented, qtbot):
+    expected = np.where(segmented.data == 2, 1, segmented.data)
+    segmented.brush_size = 1
+    dock.panel.merge_asked.emit([1, 2])
+    assert dock.jobs.busy
+    segmented.paint((18, 22, 20), 9)
+    segmented.paint((18, 22, 21), 2)
+    expected[18, 22, 20:22] = 9, 1
+    qtbot.waitUntil(lambda: [row.label for row in dock.results.current.result.table] == [1, 3, 9])
+    np.testing.assert_array_equal(segmented.data, expected)
+
+
+def test_a_stroke_is_measured_even_if_another_job_interrupts_that(dock, segmented, scan, qtbot):
+    segmented.paint((18, 22, 20), 7)
+    dock.results._follow_paint()
+    dock.open(scan)
+    qtbot.waitUntil(lambda: dock.panel.table.rowCount() == 4)
+
+
 def test_the_count_steps_and_rows_isolate_in_one_layer(viewer, dock, segmented, press, qtbot):
     for text, count in ("More", 4), ("Fewer", 3), ("Fewer", 2), ("Segment", 3):
         press(text)
@@ -223,6 +227,7 @@ def test_further_images_are_channels_in_any_axis_order(viewer, dock, press, wait
 
 
 FLAT = make_phantom((50, 60), layout="cells", n_channels=3)
+CELLS = make_phantom((50, 60))
 SOLID = make_phantom((24, 28, 32))
 
 
@@ -233,6 +238,10 @@ SOLID = make_phantom((24, 28, 32))
         (SOLID.image, {"affine": np.diag([2, -1, -2, 1])}, SOLID, 0.004),
         (SOLID.image, {"scale": (500,) * 3, "units": "um"}, SOLID, 0.000125),
         (da.from_array(SOLID.image, 10), {}, SOLID, 0.001),
+        (SOLID.image[None], {"scale": (9, 3, 1, 1), "translate": (4, 5, 6, 7)}, SOLID, 0.003),
+        (SOLID.image[..., None], {"scale": (3, 1, 1, 9)}, SOLID, 0.003),
+        (da.from_array(SOLID.image[None, :, None]), {"scale": (9, 2, 9, 1, 1)}, SOLID, 0.002),
+        (CELLS.image[None, None], {"scale": (9, 5, 1, 1)}, CELLS, 0.005),
         ([SOLID.image, SOLID.image[::2, ::2, ::2]], {"multiscale": True}, SOLID, 0.001),
         (np.stack(FLAT.channels, -1).astype(np.uint8), {"rgb": True, "rotate": 30}, FLAT, 0.001),
     ],
@@ -241,11 +250,26 @@ def test_labels_lie_on_any_layer(viewer, dock, press, data, keywords, truth, vox
     image = viewer.add_image(data, **keywords)
     press("Segment")
     labels = viewer.layers[-1]
-    assert np.mean(labels.data == truth.labels) > 0.99
-    point = (3, 4, 5)[: image.ndim]
+    assert labels.data.shape == tuple(image.level_shapes[0][: image.ndim])
+    assert np.mean(labels.data.squeeze() == truth.labels) > 0.99
+    point = (3, 4, 5, 6, 7)[: image.ndim]
     np.testing.assert_allclose(labels.data_to_world(point), image.data_to_world(point), atol=1e-9)
     total = sum(row.volume_ml for row in dock.results.current.result.table)
     assert total == pytest.approx(np.count_nonzero(truth.labels) * voxel_ml, rel=1e-4)
+
+
+def test_the_slice_in_view_is_found_past_a_singleton_axis(viewer, dock, press):
+    viewer.add_image(SOLID.image[None])
+    viewer.dims.set_current_step(1, 10)
+    dock.form.extent.value = "slice in view"
+    press("Segment")
+    assert set(np.nonzero(viewer.layers[-1].data)[1]) == {10}
+
+
+def test_a_time_series_is_refused_with_the_remedy(viewer, dock, press):
+    viewer.add_image(np.stack([SOLID.image] * 2))
+    press("Segment")
+    assert "Split Stack" in dock.message.text()
 
 
 def test_errors_appear_in_the_dock_in_words(viewer, dock, press, wait, tmp_path):
@@ -272,6 +296,19 @@ def test_cancelling_leaves_no_layer_and_the_next_run_works(viewer, dock, paused,
     resume.set()
     press("Segment")
     assert viewer.layers[-1].data.max() == 3
+
+
+def test_a_cancelled_run_that_cannot_stop_yet_holds_up_nothing(
+    viewer, dock, paused, press, save, scan, wait
+):
+    paused()
+    _, stuck = dock.jobs._current
+    press("Cancel")
+    dock.open(scan)
+    wait()
+    press("Segment")
+    assert nib.load(save()).get_fdata().max() == 3
+    assert stuck.running()
 
 
 def test_cancelling_puts_the_earlier_result_back(viewer, dock, segmented, paused, press):

@@ -20,12 +20,15 @@ from qtpy.QtWidgets import (
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import Entry, matching
 from napari_ihmrf.io.load import SUFFIXES, list_volumes
+from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.plugin.form import Form
 from napari_ihmrf.plugin.jobs import Jobs
-from napari_ihmrf.plugin.layers import LayerData, volume_layer
+from napari_ihmrf.plugin.layers import LayerData, volume_layers
 from napari_ihmrf.plugin.panel import ResultPanel, button, row_of
 from napari_ihmrf.plugin.results import Results
 from napari_ihmrf.progress import Progress
+from napari_ihmrf.results.edits import check_same_scan
+from napari_ihmrf.results.saved import LABELS, SIDECAR, TABLE, SavedResult
 from napari_ihmrf.samples import sample_path
 from napari_ihmrf.table import count_in_words
 
@@ -66,7 +69,7 @@ class SegmentationDock(QScrollArea):
 
     def open(self, path: str | Path) -> None:
         """Add the volume at a path, asking which if there are several."""
-        self.jobs.start(lambda _: list_volumes(path), self._open_entry)
+        self.jobs.start(lambda _: list_volumes(path), self._open_entry, independent=True)
         self._begin(f"Reading {Path(path).name}")
 
     def segment(self) -> None:
@@ -193,11 +196,13 @@ class SegmentationDock(QScrollArea):
             )
         if accepted:
             entry = entries[titles.index(title)]
-            self.jobs.start(lambda _: volume_layer(entry.load()), self._add_opened)
+            self.jobs.start(
+                lambda _: volume_layers(entry.load()), self._add_opened, independent=True
+            )
             self._begin("Reading the voxels")
 
-    def _add_opened(self, layer_data: LayerData) -> None:
-        layer = self._viewer.add_layer(napari.layers.Layer.create(*layer_data))
+    def _add_opened(self, layers: list[LayerData]) -> None:
+        layer, *_ = [self._viewer.add_layer(napari.layers.Layer.create(*each)) for each in layers]
         if layer in self.form.image.choices:
             self.form.image.value = layer
             self._viewer.dims.set_point(range(-layer.ndim, 0), layer.extent.world.mean(axis=0))
@@ -207,16 +212,35 @@ class SegmentationDock(QScrollArea):
         inputs = self.results.current.result.inputs
         start = str(Path(inputs.grid.path).parent) if inputs.grid.path else ""
         if folder := QFileDialog.getExistingDirectory(self, "Save the result in a folder", start):
-            stem = f"{inputs.stem}_dseg"
-            exists = any(path.name.startswith(f"{stem}.") for path in Path(folder).iterdir())
-            question = "Replace the result that this folder already has for this scan?"
-            if (
-                not exists
-                or QMessageBox.question(self, "Replace?", question)
-                == QMessageBox.StandardButton.Yes
-            ):
-                self.results.save(Path(folder), overwrite=exists)
-                self._begin("Saving")
+            self._save(SavedResult(Path(folder), inputs.stem), inputs.grid)
+
+    def _save(self, earlier: SavedResult, scan: Volume) -> None:
+        """Ask before replacing this scan's result, and refuse to replace another's."""
+        endings = LABELS, TABLE, SIDECAR
+        exists = any((earlier.folder / (earlier.stem + ending)).exists() for ending in endings)
+        try:
+            check_same_scan(earlier, scan)
+            if exists and not self._agrees_to_replace(earlier):
+                return
+        except InputError as error:
+            self._say(str(error), True)
+            return
+        self.results.save(earlier.folder, overwrite=exists)
+        self._begin("Saving")
+
+    def _agrees_to_replace(self, earlier: SavedResult) -> bool:
+        if not earlier.sidecar:
+            what = "labels under this scan's name, with no record of where they came from"
+        elif earlier.has_labels and earlier.is_edited:
+            what = "a result for this scan, which has been corrected by hand"
+        else:
+            what = "a result for this scan"
+        buttons = QMessageBox.StandardButton
+        question = f"This folder already has {what}. Replace the files?"
+        answer = QMessageBox.question(
+            self, "Replace?", question, buttons.Yes | buttons.No, buttons.No
+        )
+        return answer == buttons.Yes
 
 
 def view(path: str | None) -> None:

@@ -1,6 +1,6 @@
 """The dock's fields: what to segment, and how."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from magicgui import widgets
@@ -10,12 +10,11 @@ from qtpy.QtWidgets import QComboBox, QLabel, QVBoxLayout, QWidget
 from superqt import QCollapsible
 
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.plugin.placement import Placement, Snapshot
+from napari_ihmrf.io.names import output_stem
+from napari_ihmrf.plugin.placement import DERIVED, Placement
+from napari_ihmrf.plugin.snapshot import Snapshot
 from napari_ihmrf.preprocess.read import Inputs, read_inputs
 from napari_ihmrf.settings import Settings, parse_setting
-
-DERIVED = "ihmrf_derived"
-"""Marks, in its metadata, a layer that shows a result and so is not offered as an input."""
 
 _MASKS = [("automatic", "auto"), ("brain only", "brain"), ("every voxel", "none")]
 _VOLUME, _SLICE = "whole volume", "slice in view"
@@ -58,7 +57,14 @@ class Request:
         inputs = read_inputs(
             volumes, mask, only_slice=only_slice, priors=self.priors, threads=self.settings.threads
         )
-        return inputs, placement
+        # A layer that was edited, rescaled or moved has lost its path, but keeps its name.
+        layers = [self.image, *self.channels]
+        named = [
+            replace(volume, path=layer.file_name)
+            for volume, layer in zip(volumes, layers, strict=True)
+        ]
+        files = tuple(file for layer in layers for file in layer.files)
+        return replace(inputs, stem=output_stem(named)), replace(placement, files=files)
 
 
 class Form(QWidget):
@@ -146,19 +152,23 @@ class Form(QWidget):
             for name, text in values.items()
             if isinstance(text, str)
         }
-        mask = self.mask_choice.value
+        mask, snapshot = self.mask_choice.value, Snapshot.of(image)
+        wants_slice = self.extent.value == _SLICE and len(snapshot.shape) == 3
         return Request(
-            Snapshot.of(image),
+            snapshot,
             [Snapshot.of(layer) for layer in self.channels.value],
             mask if isinstance(mask, str) else Snapshot.of(mask),
-            self._slice_in_view(image) if self.extent.value == _SLICE and image.ndim == 3 else None,
+            self._slice_in_view(image, snapshot.singleton_axes) if wants_slice else None,
             "mni" if self.use_atlas.value else None,
             Settings(**(values | typed)),
         )
 
-    def _slice_in_view(self, image: Image) -> tuple[int, int]:
+    def _slice_in_view(self, image: Image, singleton_axes: tuple[int, ...]) -> tuple[int, int]:
+        """Which of the image's three axes is hidden, and the index along it."""
         dims = self._viewer.dims
-        hidden = [axis - (dims.ndim - 3) for axis in dims.not_displayed if axis >= dims.ndim - 3]
+        axes = [axis for axis in range(image.ndim) if axis not in singleton_axes]
+        # napari matches a layer's axes with the viewer's last ones.
+        hidden = [axis for axis in axes if axis + dims.ndim - image.ndim in dims.not_displayed]
         if len(hidden) != 1:
             raise InputError(
                 "No slice is in view. Switch the viewer to 2D, or segment the whole volume."
@@ -168,7 +178,7 @@ class Form(QWidget):
             raise InputError(
                 f"The slice in view lies outside '{image.name}'. Move to one inside it."
             )
-        return hidden[0], index
+        return axes.index(hidden[0]), index
 
     def _layers(self, kind: type[Layer]) -> list[tuple[str, Layer]]:
         layers = [each for each in self._viewer.layers if isinstance(each, kind)]

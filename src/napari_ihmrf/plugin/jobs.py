@@ -54,12 +54,14 @@ class Jobs(QObject):
     previewed = Signal(object)
     said = Signal(str, bool)
     """Words for the user, and whether they report a failure."""
+    cancelled = Signal()
+    """The user, or a later job, has ended one. `ended` follows."""
     ended = Signal(bool)
     """Whether the job succeeded."""
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._thread = ThreadPoolExecutor(1, "ihmrf")
+        self._queue = ThreadPoolExecutor(1, "ihmrf")
         self._current: tuple[_Job, Future[Any]] | None = None
         self._timer = QTimer(self)
         self._timer.timeout.connect(self._poll)
@@ -69,11 +71,25 @@ class Jobs(QObject):
         """Whether a job has yet to end."""
         return self._current is not None
 
-    def start(self, work: Callable[[ProgressCallback], Any], done: Callable[[Any], None]) -> None:
-        """Call `work` in the background, then `done` with its result on the GUI thread."""
+    def start(
+        self,
+        work: Callable[[ProgressCallback], Any],
+        done: Callable[[Any], None],
+        *,
+        independent: bool = False,
+    ) -> None:
+        """Call `work` in the background, then `done` with its result on the GUI thread.
+
+        Jobs that use a result or write files wait for each other, even for one that was cancelled.
+        An `independent` job, such as reading a scan, has its own thread: it waits for no other, and
+        holds up none if it is cancelled during a step that cannot be interrupted.
+        """
         self.cancel()
         job = _Job(done)
-        self._current = job, self._thread.submit(job.run, work)
+        executor = ThreadPoolExecutor(1, "ihmrf") if independent else self._queue
+        self._current = job, executor.submit(job.run, work)
+        if independent:
+            executor.shutdown(wait=False)
         self._timer.start(_POLL_MS)
 
     def cancel(self) -> None:
@@ -82,6 +98,7 @@ class Jobs(QObject):
             job, future = self._current
             job.cancelled.set()
             future.cancel()
+            self.cancelled.emit()
             self._end(succeeded=False)
 
     def _end(self, *, succeeded: bool) -> None:

@@ -1,12 +1,13 @@
 """napari's readers and samples."""
 
 import itertools
+import os
 from collections.abc import Callable
 from pathlib import Path
 
-from napari_ihmrf.io.contents import choose, matching
+from napari_ihmrf.io.contents import Entry, choose, mark_only, matching
 from napari_ihmrf.io.load import list_volumes, load_volume
-from napari_ihmrf.plugin.layers import LayerData, volume_layer
+from napari_ihmrf.plugin.layers import LayerData, volume_layers
 from napari_ihmrf.samples import sample_path
 
 # More volumes than this are listed for the user to choose from, and not all opened.
@@ -18,34 +19,49 @@ _FILES_PROBED = 200
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
     """napari has already matched a file's name, so only a folder needs a look."""
     if isinstance(path, str) and Path(path).is_dir():
-        from napari_ihmrf.io.dicom_frames import is_dicom
-
         files = itertools.islice(filter(Path.is_file, Path(path).rglob("*")), _FILES_PROBED)
-        return read if any(map(is_dicom, files)) else None
+        return read if any(map(_is_dicom_file, files)) else None
     return read
 
 
 def read(paths: str | list[str]) -> list[LayerData]:
-    """One layer for each volume, so that none is picked silently."""
-    layers = []
-    for path in [paths] if isinstance(paths, str) else paths:
-        entries = matching(list_volumes(path), None)
-        if len(entries) > _MOST_LAYERS:
-            choose(entries, None, f"{path} (the iHMRF dock's Open buttons let you choose)")
-        layers += [volume_layer(entry.load()) for entry in entries]
-    return layers
+    """One layer for each volume, so that none is picked silently.
+
+    napari passes a list for Open Files as Stack. DICOM files are then stacked by their positions.
+    """
+    files = [Path(path) for path in ([paths] if isinstance(paths, str) else paths)]
+    if len(files) > 1 and all(map(_is_dicom_file, files)):
+        from napari_ihmrf.io import dicom
+
+        folder = Path(os.path.commonpath([file.absolute() for file in files]))
+        if entries := mark_only(dicom.entries(folder, files)):
+            return _layers(entries, folder, tuple(map(str, files)))
+    return [layer for path in files for layer in _layers(list_volumes(path), path)]
+
+
+def _layers(entries: list[Entry], path: Path, files: tuple[str, ...] = ()) -> list[LayerData]:
+    entries = matching(entries, None)
+    if len(entries) > _MOST_LAYERS:
+        choose(entries, None, f"{path} (the iHMRF dock's Open buttons let you choose)")
+    return [layer for entry in entries for layer in volume_layers(entry.load(), files)]
+
+
+def _is_dicom_file(path: Path) -> bool:
+    from napari_ihmrf.io.dicom_frames import is_dicom  # pydicom is slow to import
+
+    return path.is_file() and is_dicom(path)
 
 
 def brain_sample() -> list[LayerData]:
     """Colin27."""
-    return [volume_layer(load_volume(sample_path("brain")))]
+    return volume_layers(load_volume(sample_path("brain")))
 
 
 def phantom_3d_sample() -> list[LayerData]:
     """Five classes, blurred and biased."""
-    return [volume_layer(load_volume(sample_path("phantom-3d")))]
+    return volume_layers(load_volume(sample_path("phantom-3d")))
 
 
 def phantom_2d_sample() -> list[LayerData]:
     """Six noisy classes."""
-    return [volume_layer(load_volume(sample_path("phantom-2d")))]
+    return volume_layers(load_volume(sample_path("phantom-2d")))

@@ -48,11 +48,13 @@ class Results(QObject):
         self._all: dict[Layer, Shown] = {}
         self._run: _Run | None = None
         self._painted: set[Shown] = set()
+        self._measuring: Shown | None = None
         self.current: Shown | None = None
         self._paint_timer = QTimer(self)
         self._paint_timer.setSingleShot(True)
         self._paint_timer.timeout.connect(self._follow_paint)
         jobs.previewed.connect(self._preview)
+        jobs.cancelled.connect(self._on_cancelled)
         jobs.ended.connect(self._on_ended)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.layers.selection.events.active.connect(self._on_selected)
@@ -70,7 +72,7 @@ class Results(QObject):
             inputs, run.placement = request.read()
             return Measured.of(segment_inputs(inputs, request.settings, progress))
 
-        self._start(run, work)
+        self._start(run, work, independent=True)
 
     def step_to(self, n_segments: int) -> None:
         """Label the current result's image with another count."""
@@ -99,9 +101,7 @@ class Results(QObject):
         shown = self._current()
 
         def done(measured: Measured) -> None:
-            shown.is_touched = True
-            shown.names.pop(labels[0], None)
-            shown.show(measured)
+            shown.merge(labels, measured)
             self.changed.emit()
 
         self._with_edits(shown, lambda result: Measured.of(result.merged(labels)), done)
@@ -162,11 +162,13 @@ class Results(QObject):
         self, shown: Shown, work: Callable[["Segmentation"], Any], done: Callable[[Any], None]
     ) -> None:
         """Work on the result as it is on screen at this moment."""
-        result, labels = shown.result, shown.labels().copy(order="K")
-        self._jobs.start(lambda _: work(result.painted(labels)), done)
+        edited = shown.with_edits()
+        self._jobs.start(lambda _: work(edited()), done)
 
-    def _start(self, run: _Run, work: Callable[[ProgressCallback], Measured]) -> None:
-        self._jobs.start(work, partial(self._finish, run))
+    def _start(
+        self, run: _Run, work: Callable[[ProgressCallback], Measured], *, independent: bool = False
+    ) -> None:
+        self._jobs.start(work, partial(self._finish, run), independent=independent)
         self._run = run
         if run.shown:
             run.shown.layer.editable = False
@@ -194,9 +196,14 @@ class Results(QObject):
         self.current.show(measured)
         self.changed.emit()
 
+    def _on_cancelled(self) -> None:
+        """Strokes that were being measured when another job began are measured after it."""
+        if self._measuring and self._measuring.layer in self._all:
+            self._painted.add(self._measuring)
+
     def _on_ended(self, succeeded: bool) -> None:
         """A run that fails or is cancelled leaves the viewer as it found it."""
-        run, self._run = self._run, None
+        run, self._run, self._measuring = self._run, None, None
         if run and run.shown and not succeeded and run.shown.layer in self._all:
             if run.shown.measured:
                 run.shown.show(run.shown.measured)
@@ -216,7 +223,7 @@ class Results(QObject):
 
     def _follow_paint(self) -> None:
         if self._painted and not self._jobs.busy:
-            shown = self._painted.pop()
+            shown = self._measuring = self._painted.pop()
             self._with_edits(shown, Measured.of, partial(self._describe, shown))
 
     def _describe(self, shown: Shown, measured: Measured | None) -> None:

@@ -1,5 +1,6 @@
 """A segmentation on screen: its Labels layer, and the user's edits to it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +9,8 @@ from napari.layers import Image, Labels
 
 from napari_ihmrf.arrays import Array, LabelArray
 from napari_ihmrf.io.orientation import display_range
-from napari_ihmrf.plugin.form import DERIVED
 from napari_ihmrf.plugin.layers import LayerData, label_colormap, label_features
-from napari_ihmrf.plugin.placement import KEY, Placement, same_place
+from napari_ihmrf.plugin.placement import DERIVED, KEY, Placement, same_place
 from napari_ihmrf.plugin.plots import Histogram
 from napari_ihmrf.table import count_in_words
 
@@ -49,6 +49,8 @@ class Shown:
     placement: Placement
     measured: Measured | None = None
     """Nothing, while a first run is still being previewed."""
+    unpainted: "Segmentation | None" = None
+    """As the run or the last merge left it. Strokes are measured against it, so undoing works."""
     is_touched: bool = False
     """Whether the user has painted, merged or renamed anything, which no run may discard."""
     names: dict[int, str] = field(default_factory=dict)
@@ -59,7 +61,7 @@ class Shown:
     def new(cls, labels: LabelArray, image: Image, placement: Placement) -> "Shown":
         """A layer that lies on the image."""
         layer = Labels(
-            placement.orientation.show(labels),
+            placement.show(labels),
             name=f"{count_in_words(int(labels.max()))}: {image.name}",
             opacity=0.5,
             metadata={KEY: placement, DERIVED: True},
@@ -72,9 +74,13 @@ class Shown:
     def result(self) -> "Segmentation":
         """As last measured, under the names on screen."""
         assert self.measured
-        result = self.measured.result
-        result.names = [self.names.get(row.label, row.name) for row in result.table]
-        return result
+        return _renamed(self.measured.result, self.names)
+
+    def with_edits(self) -> Callable[[], "Segmentation"]:
+        """A function, for another thread, that makes the result as it is on screen now."""
+        result, labels, names = self.unpainted, self.labels().copy(order="K"), dict(self.names)
+        assert result
+        return lambda: _renamed(result.painted(labels), names)
 
     @property
     def is_replaceable(self) -> bool:
@@ -86,19 +92,30 @@ class Shown:
 
     def labels(self) -> Array:
         """What the layer holds now, on the source's grid."""
-        return self.placement.orientation.restore(np.asarray(self.layer.data))
+        return self.placement.restore(np.asarray(self.layer.data))
 
     def preview(self, labels: LabelArray) -> None:
         """Show the labels of a run that has not ended."""
         self.layer.show_selected_label = False
-        self.layer.data = self.placement.orientation.show(labels)
+        self.layer.data = self.placement.show(labels)
         self.layer.editable = False
 
     def show(self, measured: Measured) -> None:
         """Show a result. The layer gets a copy, since painting writes into it."""
-        self.layer.data = self.placement.orientation.show(measured.result.labels.copy(order="K"))
+        self.layer.data = self.placement.show(measured.result.labels.copy(order="K"))
         self.layer.editable = self.layer.visible = True
+        self.unpainted = measured.result
         self.describe(measured)
+
+    def merge(self, labels: list[int], merged: Measured) -> None:
+        """Relabel the layer's own array, which keeps whatever was painted during the merge."""
+        data = self.layer.data
+        for label in labels[1:]:
+            data[data == label] = labels[0]
+        self.names = {label: name for label, name in self.names.items() if label not in labels}
+        self.unpainted, self.is_touched = merged.result, True
+        self.describe(merged)
+        self.layer.refresh()
 
     def describe(self, measured: Measured) -> None:
         """Bring the layer's name and features up to date with the labels that it already holds."""
@@ -128,5 +145,10 @@ class Shown:
                 keywords |= {"contrast_limits": (0.75, 1.25), "colormap": "PiYG"}
             else:
                 keywords["contrast_limits"] = display_range(image)
-            layers.append((self.placement.orientation.show(image), keywords, "image"))
+            layers.append((self.placement.show(image), keywords, "image"))
         return layers
+
+
+def _renamed(result: "Segmentation", names: dict[int, str]) -> "Segmentation":
+    result.names = [names.get(row.label, row.name) for row in result.table]
+    return result
