@@ -1,3 +1,4 @@
+import io
 import re
 import subprocess
 import sys
@@ -84,6 +85,29 @@ def test_info_lists_what_series_picks(phantom, tmp_path, capsys):
     assert capsys.readouterr().out.count("40 × 44 × 36") == 2
     assert run("segment", tmp_path / "t.nii", "--series", 2, "-o", tmp_path) == 0
     assert capsys.readouterr().out.startswith("1 segment\n")
+
+
+def test_any_name_can_be_printed_and_none_controls_the_terminal(scan, tmp_path, monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", write_through=True)
+    monkeypatch.setattr("sys.stdout", output)
+    assert run("segment", scan, "-o", tmp_path / "Ł漢\x1b[31m") == 0
+    assert rb"\u0141\u6f22 [31m" in output.buffer.getvalue()
+
+
+@pytest.mark.parametrize("name", ["loop", "~nobody1/scans", "x" * 300, "\x1b[31m"])
+def test_a_data_set_that_cannot_exist_exits_2(name, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "loop").symlink_to("loop")
+    assert run("study", name, "-o", "out") == 2
+    printed = capsys.readouterr().err
+    assert "does not exist" in printed
+    assert "\x1b" not in printed
+
+
+def test_running_out_of_memory_exits_2(scan, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("napari_ihmrf.results.files.check_folder", lambda *_, **__: bytes(2**60))
+    assert run("segment", scan, "-o", tmp_path) == 2
+    assert "memory ran out" in capsys.readouterr().err
 
 
 def test_help_imports_nothing_heavy():

@@ -28,6 +28,10 @@ class WholeHeadWarning(UserWarning):
     """A whole head was segmented, where the user may have wanted only its brain."""
 
 
+class NoWorkersWarning(UserWarning):
+    """A study is waiting on a Dask scheduler that has no workers."""
+
+
 def warn(message: str, category: type[UserWarning]) -> None:
     """Issue a warning, unless this thread is collecting them."""
     if (collected := _collected.get()) is None:

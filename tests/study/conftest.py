@@ -53,3 +53,20 @@ def read_table():
             return list(csv.DictReader(file, delimiter="\t"))
 
     return read_table
+
+
+@pytest.fixture(scope="session")
+def edit():
+    """Change a label file as another program would, and return its new contents."""
+
+    def edit(path, change=None):
+        image = nib.load(path)
+        labels = np.array(image.dataobj)
+        if change:
+            change(labels)
+        else:
+            labels[: len(labels) // 2] = 0
+        nib.save(nib.Nifti1Image(labels, image.affine, image.header), path)
+        return path.read_bytes()
+
+    return edit

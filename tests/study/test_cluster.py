@@ -1,9 +1,11 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import ExitStack
 
 import dask
@@ -11,9 +13,10 @@ import nibabel as nib
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 from napari_ihmrf import InputError, segment_volume
+from napari_ihmrf.errors import NoWorkersWarning
 from napari_ihmrf.study import cluster
 from napari_ihmrf.study.cluster import Cluster, Failure
 
@@ -100,12 +103,19 @@ def test_a_local_cluster_listens_on_loopback_and_serves_a_script_with_no_guard(b
     assert (bids / "out/volumes.tsv").read_text().count("\tok\t") == 3
 
 
-def test_an_item_that_kills_its_worker_fails_alone():
+def test_an_item_that_kills_its_worker_fails_alone_and_the_caller_is_left_as_it_was():
     def fragile(item):
         return os._exit(1) if item == 0 else 1 / (item - 1)
 
+    def process_state():
+        return dict(os.environ), sys.modules["__main__"], sys.modules["__main__"].__spec__
+
+    before, results = process_state(), {}
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
-        results = dict(Cluster(workers=1).map(fragile, [0, 2, 1, 3]))
+        for item, result in Cluster(workers=1).map(fragile, [0, 2, 1, 3]):
+            results[item] = result
+            assert sys.modules["__main__"] is before[1]
+    assert process_state() == before
     assert "worker died" in results.pop(0).cause
     assert results == {1: Failure("ZeroDivisionError: division by zero"), 2: 1, 3: 0.5}
 
@@ -131,3 +141,36 @@ def test_a_scheduler_that_is_gone_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(InputError, match=f"{address} cannot be reached"):
             list(Cluster(scheduler=address).map(abs, [1]))
+
+
+def test_a_scheduler_without_workers_is_reported_and_waited_for(monkeypatch):
+    monkeypatch.setattr(cluster, "_QUIET_SECONDS", 0.1)
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    categories = []
+    with LocalCluster(n_workers=0, processes=False, **options) as empty, warnings.catch_warnings():
+
+        def add_a_worker(message, category, *_):
+            categories.append(category)
+            empty.scale(1)
+
+        warnings.simplefilter("always", NoWorkersWarning)
+        warnings.showwarning = add_a_worker
+        assert list(Cluster(scheduler=empty).map(abs, [-1])) == [(-1, 1)]
+    assert NoWorkersWarning in categories
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs process groups")
+def test_ctrl_c_while_workers_start_prints_one_word(bids, tmp_path):
+    command = [sys.executable, "-m", "napari_ihmrf", "study", bids, "-qo", tmp_path / "out"]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A shell's background job inherits the signal as ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_for(lambda: len(psutil.Process(process.pid).children()) >= 2)
+        time.sleep(0.2)
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.communicate(timeout=120)[1], process.returncode) == ("Interrupted.\n", 130)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from napari_ihmrf.study.cohort import Cohort
+from napari_ihmrf.study.cohort import Cohort, Row
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.scan import Scan
 
@@ -21,7 +21,7 @@ def record(means, volumes=(100, 600, 400), names=None, **quality):
 def among(usual, odd):
     """The odd scan's row in a cohort of usual ones."""
     records = enumerate([*[usual] * 6, odd])
-    cohort = Cohort([(Scan("", {"sub": ""}, stem=f"sub-{i}"), each) for i, each in records])
+    cohort = Cohort([Row(Scan("", {"sub": ""}, stem=f"sub-{i}"), each) for i, each in records])
     assert [row.status for row in cohort.rows[:-1]] == ["ok"] * 6
     return cohort.cells(cohort.rows[-1])
 

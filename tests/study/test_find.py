@@ -77,6 +77,53 @@ def test_a_folder_gives_each_volume_once(tmp_path):
     assert [scan.name for scan in find(tmp_path, pattern="T1.*")] == ["c/T1.NII"]
 
 
+def test_what_was_made_from_scans_is_no_subject(tmp_path):
+    touch(
+        tmp_path,
+        "p1.nii",
+        "p2_corrected.nii.gz",
+        "seg/p1_corrected.nii.gz",
+        "seg/p1_dseg.json",
+        "sub-3_space-MNI152NLin6Asym_T1w.nii",
+        "derivatives/any/p1.nii",
+        "prepared/p1.nii",
+    )
+    (tmp_path / "prepared/dataset_description.json").write_text('{"DatasetType": "derivative"}')
+    assert [scan.name for scan in find(tmp_path)] == ["p1.nii", "p2_corrected.nii.gz"]
+    assert [scan.name for scan in find(tmp_path / "prepared")] == ["p1.nii"]
+
+
+def test_a_template_space_copy_is_taken_only_on_request(tmp_path):
+    touch(tmp_path, "sub-1/anat/sub-1_space-MNI152NLin2009cAsym_desc-preproc_T1w.nii.gz")
+    with pytest.raises(InputError, match="template's space"):
+        find(tmp_path)
+    touch(tmp_path, "sub-1/anat/sub-1_desc-preproc_T1w.nii.gz")
+    assert [scan.stem for scan in find(tmp_path)] == ["sub-1_desc-preproc"]
+    assert ["space" in scan.entities for scan in find(tmp_path, pattern="*space-MNI*")] == [True]
+
+
+@pytest.mark.parametrize("raw", ["rawbids", "rawdata", "sourcedata/raw"])
+def test_a_bids_study_gives_its_raw_scans(raw, tmp_path):
+    touch(tmp_path, "derivatives/x/sub-1/anat/sub-1_desc-preproc_T1w.nii")
+    (tmp_path / "dataset_description.json").write_text('{"DatasetType": "study"}')
+    with pytest.raises(InputError, match="is a BIDS study"):
+        find(tmp_path)
+    touch(tmp_path / raw, "sub-1/anat/sub-1_T1w.nii", "sub-1/anat/sub-1_T2w.nii")
+    assert [scan.stem for scan in find(tmp_path)] == ["sub-1"]
+
+
+def test_bidsignore_hides_images_and_subjects(tmp_path):
+    names = ["sub-1_T1w", "sub-1_acq-bad_T1w", "sub-1_acq-badly_T1w", "sub-2_T1w"]
+    touch(tmp_path, *(f"{name[:5]}/anat/{name}.nii" for name in names))
+    (tmp_path / ".bidsignore").write_text("# Motion\n*acq-bad*\n!*acq-badly*\n/sub-2/\n")
+    assert [scan.stem for scan in find(tmp_path)] == ["sub-1", "sub-1_acq-badly"]
+
+
+def test_a_note_may_span_lines(tmp_path):
+    (tmp_path / "list.csv").write_text('scan,notes\na.nii,"one\ntwo"\nb.nii,5" coil\n')
+    assert [scan.name for scan in find(tmp_path / "list.csv")] == ["a.nii", "b.nii"]
+
+
 def test_each_dicom_series_is_a_scan(tmp_path, client):
     for number in range(9):
         write_series(tmp_path / f"p{number}", SLICES)
@@ -125,6 +172,10 @@ def test_a_list_reads_the_same_however_it_was_saved(saved, tmp_path):
         ("scan,image\na.nii,b.nii\n", "both 'scan' and 'image'"),
         ("scan,lesion mask\na.nii,b.nii\n", "name it 'mask'"),
         ("scan,mask\na,b.nii,m.nii\n", "Line 2 .* more cells"),
+        ('scan\tnotes\na.nii\t"moved\nb.nii\t\n', "quote on line 2"),
+        ('scan,notes\na.nii,\nb.nii,"moved\nc.nii,\nd.nii,5"\n', "quote on line 3"),
+        ('scan,"notes\na.nii,\n', "quote on line 1"),
+        ('scan\n"a.nii\nb.nii\n', "quote on line 2"),
         ("scan\n", "No scan was found"),
     ],
 )

@@ -7,7 +7,7 @@ from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 from napari_ihmrf.study.cluster import Failure
-from napari_ihmrf.study.cohort import Cohort
+from napari_ihmrf.study.cohort import Cohort, Row
 from napari_ihmrf.study.report import render_report
 from napari_ihmrf.study.scan import Scan
 from tests.study.test_cohort import record
@@ -59,13 +59,13 @@ def test_the_report_shows_failures_then_outliers_with_names_as_text(
 
 def test_five_thousand_scans_are_paged_searched_and_sorted(browser, tmp_path):
     outcomes = [
-        (
+        Row(
             Scan(f"scan {i}", {"sub": ""}, stem=f"sub-{i}"),
             record([30, 80, 120], [100, 600 + i / 100, 400]),
         )
         for i in range(5000)
     ]
-    outcomes += [(Scan(name, {"sub": name}, stem="sub-x"), Failure(name)) for name in HOSTILE]
+    outcomes += [Row(Scan(name, {"sub": name}, stem="sub-x"), Failure(name)) for name in HOSTILE]
     (page := tmp_path / "report.html").write_text(render_report("", Cohort(outcomes), ""), "utf-8")
     browser.get(page.as_uri())
     assert texts(browser, "h3")[:3] == texts(browser, "li") == HOSTILE

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nibabel as nib
@@ -101,9 +102,10 @@ def test_settings_that_fail_lose_no_earlier_result(bids, study):
     assert study(bids).n_up_to_date == 3
 
 
-def test_cancelling_keeps_what_has_finished(bids, study):
+def test_cancelling_keeps_what_has_finished(bids, study, read_table, tmp_path):
     with pytest.raises(Cancelled):
         study(bids, progress=lambda state: state.finished < 1)
+    assert read_table(tmp_path / "out")
     assert study(bids).n_up_to_date >= 1
 
 
@@ -121,6 +123,7 @@ def test_a_bad_scan_stops_no_other_and_sets_the_exit_status(bids, client, read_t
     assert "truncated" in rows[1]["notes"]
     assert rows[1]["total_ml"] == "n/a"
     assert main([*arguments, "--subjects", "01"]) == 0
+    assert read_table(output) == rows
 
 
 def test_inputs_of_one_name_stay_apart_and_names_stay_text(study, write, read_table, tmp_path):
@@ -176,6 +179,12 @@ def test_nothing_of_another_origin_is_replaced(bids, study, write, tmp_path):
     other = write(tmp_path / "other/sub-01/anat/sub-01_T1w.nii.gz", seed=7).parents[2]
     with pytest.raises(InputError, match="of another data set"):
         study(other)
+    bids.rename(tmp_path / "archived")
+    with pytest.raises(InputError, match="of another data set"):
+        study(other)
+    (tmp_path / "out/sub-01/anat/.sub-01_record.json").unlink()
+    with pytest.raises(InputError, match="of another data set"):
+        study(other)
     assert not study(other, overwrite=True).failures
 
 
@@ -190,3 +199,126 @@ def test_paths_that_cannot_exist_fail_alone(study, write, tmp_path):
     write(tmp_path / "a.nii")
     (tmp_path / "list.csv").write_text(f"scan\na.nii\n~nobody1/b.nii\n{'c' * 300}\nd\0.nii\n")
     assert [row["status"] for row in study(tmp_path / "list.csv").rows] == ["ok", *["failed"] * 3]
+
+
+def test_a_study_can_be_written_into_the_folder_of_its_scans(study, write, tmp_path):
+    write(tmp_path / "a.nii")
+    study(tmp_path, output=tmp_path, extras=["corrected"])
+    again = study(tmp_path, output=tmp_path)
+    assert (again.n_up_to_date, [row["scan"] for row in again.rows]) == (1, ["a.nii"])
+
+
+@pytest.mark.parametrize("subject", ["A", "B"])
+def test_an_output_that_has_become_an_input_is_never_removed(subject, study, write, tmp_path):
+    write(tmp_path / "a.nii")
+    (listing := tmp_path / "list.csv").write_text("subject,scan\nA,a.nii\n")
+    study(listing, extras=["corrected"])
+    corrected = tmp_path / "out/sub-A/anat/sub-A_corrected.nii.gz"
+    before = corrected.read_bytes()
+    rows = {"A": "a.nii", subject: corrected}
+    listing.write_text("subject,scan\n" + "".join(f"{k},{v}\n" for k, v in rows.items()))
+    assert not study(listing, n_segments=2).failures
+    assert "is an input" in next(iter(study(listing, extras=["corrected"]).failures.values()))
+    assert corrected.read_bytes() == before
+
+
+def test_the_table_holds_every_finished_scan(bids, study, tmp_path):
+    study(bids)
+    bids = bids.rename(tmp_path / "moved")
+    assert study(bids, subjects="01").statuses == {"ok": 3}
+    assert study(bids, pattern="sub-02*").statuses == {"ok": 3}
+    shutil.rmtree(bids / "sub-03")
+    (tmp_path / "out/sub-02/anat/.sub-02_record.json").unlink()
+    rows = study(bids, subjects="01", beta=0.1).rows
+    assert [row["status"] for row in rows] == ["ok", "flagged", "flagged"]
+    assert "other settings" in rows[1]["notes"]
+    assert "used for 2 scans" in (tmp_path / "out/methods.txt").read_text()
+
+
+def test_a_scan_that_has_left_the_input_leaves_the_table(bids, study):
+    study(bids)
+    shutil.rmtree(bids / "sub-02")
+    assert [row["subject"] for row in study(bids).rows] == ["01", "03"]
+
+
+def test_runs_with_lists_of_their_own_share_one_table(bids, study, read_table, tmp_path):
+    lists = [tmp_path / f"part{number}.csv" for number in (1, 2, 3, 4)]
+    for number, listing in enumerate(lists, 1):
+        listing.write_text(f"id,scan\n{number},bids/sub-0{number}/anat/sub-0{number}_T1w.nii.gz\n")
+    with ThreadPoolExecutor(4) as pool:
+        assert [len(each.failures) for each in pool.map(study, lists)] == [0, 0, 0, 1]
+    assert sorted((row["subject"], row["status"]) for row in read_table(tmp_path / "out")) == [
+        *((subject, "ok") for subject in "123"),
+        ("4", "failed"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        (".sub-01_record.json", lambda text: text.replace(b'"bias"', b'"bmas"')),
+        (".sub-01_record.json", lambda text: b"[]"),
+        ("sub-01_dseg.nii.gz", lambda text: b""),
+    ],
+)
+def test_a_damaged_record_or_empty_labels_are_made_again(name, damage, bids, study, tmp_path):
+    rows = study(bids, subjects="01").rows
+    path = tmp_path / "out/sub-01/anat" / name
+    path.write_bytes(damage(path.read_bytes()))
+    again = study(bids, subjects="01")
+    assert (again.n_up_to_date, again.rows) == (0, rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        (
+            "a.mhd",
+            "ObjectType = Image\nNDims = 3\nDimSize = 24 24 24\nElementType = MET_FLOAT\n"
+            "ElementDataFile = voxels.img\n",
+        ),
+        (
+            "a.nhdr",
+            "NRRD0004\ntype: float\ndimension: 3\nsizes: 24 24 24\nspacings: 1 1 1\n"
+            "endian: little\nencoding: raw\ndata file: voxels.img\n",
+        ),
+    ],
+)
+def test_the_voxels_of_a_detached_header_are_watched(name, header, study, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / name).write_text(header)
+    for count in 3, 2:
+        make_phantom((24, 24, 24), count).image.astype("<f4").tofile(tmp_path / "in/voxels.img")
+        assert [row["n_segments"] for row in study(tmp_path / "in").rows] == [count]
+
+
+def test_a_series_in_two_folders_is_one_scan(study, tmp_path):
+    image = make_phantom((28, 30, 26)).image.round()
+    for patient in "p1", "p2":
+        files = write_series(tmp_path / f"in/{patient}/1", image)
+        (tmp_path / f"in/{patient}/2").mkdir()
+        for file in files[10:]:
+            file.rename(tmp_path / f"in/{patient}/2" / file.name)
+    write_series(tmp_path / "in/p2/2", image, SeriesNumber=7)
+    rows = study(tmp_path / "in").rows
+    assert sorted(row["scan"] for row in rows) == ["p1", "p2", "p2/2 (series 7)"]
+    whole = segment_volume(tmp_path / "in/p1").totals_ml["total"]
+    assert [row["total_ml"] for row in rows] == pytest.approx([whole] * 3)
+
+
+def test_an_annexed_list_is_read_from_its_link_and_absent_content_is_named(study, write, tmp_path):
+    write(tmp_path / "in/a.nii")
+    (tmp_path / "in/.annex").mkdir()
+    (tmp_path / "in/.annex/key").write_text("scan\na.nii\nb.nii\n")
+    (tmp_path / "in/list.csv").symlink_to(".annex/key")
+    (tmp_path / "in/b.nii").symlink_to(".annex/absent")
+    result = study(tmp_path / "in/list.csv")
+    assert list(result.failures) == ["b.nii"]
+    assert "datalad get" in result.failures["b.nii"]
+
+
+def test_plus_signs_and_resolutions_give_valid_bids(study, write, tmp_path):
+    write(tmp_path / "in/sub-1+a/anat/sub-1+a_acq-x+y_res-2_T1w.nii.gz")
+    (row,) = study(tmp_path / "in").rows
+    assert row["labels"] == "sub-1+a/anat/sub-1+a_acq-x+y_desc-res2_dseg.nii.gz"
+    validate(tmp_path / "out")

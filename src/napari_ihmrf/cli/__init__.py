@@ -1,6 +1,7 @@
 """The `ihmrf` command. Heavy imports wait until a command runs, so that `--help` is instant."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -17,19 +18,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     That is 1 if some of a study's scans failed, 2 for bad input, and 130 if interrupted.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Output that is redirected on Windows has a code page, which cannot spell every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"warning: {message}", file=sys.stderr
-            )
+            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
             return int(options.run(options))
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _complain(f"error: {error}")
+        return 2
+    except MemoryError:
+        _complain("error: The memory ran out. Crop or downsample the image, or allow more memory.")
         return 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+
+
+def _complain(message: str) -> None:
+    from napari_ihmrf.io.names import printable
+
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,6 +1,7 @@
 """The options that `ihmrf segment` and `ihmrf study` share."""
 
 import argparse
+import os
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
@@ -33,7 +34,7 @@ def add_region_options(add: AddArgument, automatic: str) -> None:
 def add_output_options(parser: argparse.ArgumentParser, overwrite: str) -> None:
     """`overwrite` is the help for that option."""
     add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", required=True, type=Path, metavar="FOLDER", help="Is made if need be.")
+    add("-o", "--output", required=True, type=_folder, metavar="FOLDER", help="Is made if need be.")
     add(
         "--extras",
         nargs="+",
@@ -65,3 +66,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The values of the options that `add_settings` made."""
     return {setting.name: getattr(options, setting.name) for setting in fields(Settings)}
+
+
+def _folder(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111  (Path's raises on an unknown "~name")

@@ -59,7 +59,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar=("AXIS", "INDEX"),
         help="Segment one slice, in 2D. Both count from 0.",
     )
-    add_output_options(parser, "Replace earlier outputs. Inputs never are.")
+    add_output_options(parser, "Replace an earlier result, with any edits. Inputs never are.")
     add_settings(parser)
 
 
@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
     from napari_ihmrf.segment import segment_inputs
 
     series = options.series[0] if len(options.series or ()) == 1 else options.series
-    folder = options.output.expanduser()
+    folder = options.output
     with _progress_bar(quiet=options.quiet) as report:
         inputs = read_inputs(
             options.inputs,
@@ -119,6 +119,7 @@ def _print_result(
     from rich.table import Column, Table
     from rich.text import Text
 
+    from napari_ihmrf.io.names import printable
     from napari_ihmrf.table import count_in_words, volume_in_words
 
     numbers = (Column(title, justify="right") for title in ("volume", "share", "mean", "SD"))
@@ -136,4 +137,4 @@ def _print_result(
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(count_in_words(len(segments)), style="bold")
     console.print(table)
-    console.print(*(f"Wrote {path}" for path in paths), sep="\n", soft_wrap=True)
+    console.print(*(printable(f"Wrote {path}") for path in paths), sep="\n", soft_wrap=True)

@@ -46,6 +46,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--subjects",
         "--participant-label",
+        "--participant_label",
         nargs="+",
         default=(),
         metavar="LABEL",
@@ -72,7 +73,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="Local processes. By default, what the cores and memory allow.",
     )
     add("--scheduler", metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
-    add_output_options(parser, "Replace the results of another data set's scans of the same names.")
+    add_output_options(
+        parser, "Replace edited labels, and another data set's results of the same names."
+    )
     add_settings(parser)
 
 
@@ -110,7 +113,11 @@ def run(options: argparse.Namespace) -> int:
             f"{study.statuses[each]:,} {each}" for each in ("ok", "flagged", "failed")
         )
         reused = f" {study.n_up_to_date:,} already up to date." * bool(study.n_up_to_date)
-        print(f"Scans: {counts}.{reused}\nWrote {study.table}\nWrote {study.report}")
+        n_edited = sum(row["edited"] == "yes" for row in study.rows)
+        edited = f" {n_edited:,} with edited labels, which were kept." * bool(n_edited)
+        print(f"Scans: {counts}.{reused}{edited}")
+        for path in study.table, study.report:
+            print(printable(f"Wrote {path}"))
     return 1 if study.failures else 0
 
 

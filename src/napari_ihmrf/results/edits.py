@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -95,6 +96,18 @@ def follow_edits(saved: SavedResult, names: Mapping[int, str], inputs: Collectio
     _update(saved, {}, saved.labels, saved.checksum, {} if saved.table else names, inputs)
 
 
+def add_files(saved: SavedResult, files: Files, inputs: Collection[str]) -> list[str]:
+    """Write further files of a result, and return the names of all that it now has."""
+    kept = [name for name in saved.files if (saved.folder / name).exists()]
+    names = list(dict.fromkeys([*kept, *files]))
+    sidecar = _sidecar(saved, Files=names)
+    if "LabelsSha256" not in sidecar:
+        sidecar["LabelsSha256"] = saved.checksum
+    files = {**files, saved.stem + SIDECAR: partial(encode_sidecar, sidecar)}
+    write_files(saved.folder, files, inputs, overwrite=True)
+    return names
+
+
 def edited_table(table: list[Segment], labels: Volume, names: Mapping[int, str]) -> list[Segment]:
     """The table for other labels: a voxel that changes its label takes its whole volume along.
 
@@ -139,15 +152,14 @@ def _update(
 ) -> list[Path]:
     table = edited_table(saved.table, labels, names)
     outdated = [name for name in saved.files if name.endswith(_OUTDATED_BY_EDITS)]
-    sidecar = {"GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}]} | saved.sidecar
-    sidecar |= {
-        "FormatVersion": FORMAT_VERSION,
-        "NumberOfSegments": len(table),
-        "VolumesMl": totals_ml(table),
-        "Edited": True,
-        "LabelsSha256": labels_checksum,
-        "Files": [name for name in saved.files if name not in outdated],
-    }
+    sidecar = _sidecar(
+        saved,
+        NumberOfSegments=len(table),
+        VolumesMl=totals_ml(table),
+        Edited=True,
+        LabelsSha256=labels_checksum,
+        Files=[name for name in saved.files if name not in outdated],
+    )
     files: Files = {
         **label_file,
         saved.stem + TABLE: partial(encode_table, table),
@@ -155,6 +167,12 @@ def _update(
     }
     inputs = [*inputs, *saved.sources]
     return write_files(saved.folder, files, inputs, overwrite=True, remove=outdated)
+
+
+def _sidecar(saved: SavedResult, **changes: Any) -> dict[str, Any]:
+    """The saved one in today's format, with every key that is not changed."""
+    lost = {"GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}]}
+    return (saved.sidecar or lost) | {"FormatVersion": FORMAT_VERSION} | changes
 
 
 def _holds_labels(path: Path) -> bool:

@@ -4,7 +4,7 @@ import csv
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -28,9 +28,9 @@ LABELS, TABLE, SIDECAR = "_dseg.nii.gz", "_dseg.tsv", "_dseg.json"
 # Format version 1 did not list a result's files. These are all the extras that it had.
 _V1_EXTRAS = r"_((uncertainty|biasfield|corrected)\.nii\.gz|qc\.(png|jpg)|dseg\.dcm)"
 _V1_MAPS = r"_(probseg|fraction)\.nii\.gz"
-# Its images begin with this gzip header. Those of nibabel, ITK and gzip differ from it.
-_V1_GZIP_HEADER = bytes.fromhex("1f8b08000000000000ff")
-# It wrote the labels before the sidecar. Copying a folder may leave them this much later.
+# Our images begin with this gzip header. Those of nibabel, ITK and gzip differ from it.
+_OUR_GZIP_HEADER = bytes.fromhex("1f8b08000000000000ff")
+# Format version 1 wrote the labels before the sidecar. A copy may date them this much later.
 _V1_COPY_SECONDS = 60
 # A scan's fingerprint is taken from about this many voxels along each axis.
 _FINGERPRINT_SIDE = 48
@@ -48,6 +48,10 @@ class SavedResult:
         """The result whose label file is at this path, if the path is named like one."""
         is_named = path.name.endswith(LABELS)
         return cls(path.parent, path.name.removesuffix(LABELS)) if is_named else None
+
+    def reread(self) -> Self:
+        """The same result, with nothing yet read."""
+        return replace(self)
 
     @property
     def labels_path(self) -> Path:
@@ -97,8 +101,8 @@ class SavedResult:
         """The names of the files that were written as part of this result."""
         if "Files" in self.sidecar:
             return [Path(name).name for name in self.sidecar["Files"]]
-        own = [self.stem + ending for ending in (LABELS, TABLE, SIDECAR)]
-        return own + self._version_1_extras() if self.sidecar else own
+        extras = self._extras_by_name() if self.sidecar or self.has_labels else []
+        return [self.stem + ending for ending in (LABELS, TABLE, SIDECAR)] + extras
 
     @cached_property
     def describes_its_labels(self) -> bool:
@@ -126,19 +130,20 @@ class SavedResult:
         """With no checksum to go by, any sign of a change counts."""
         written = (self.folder / (self.stem + SIDECAR)).stat().st_mtime
         return (
-            _has_version_1_header(self.labels_path)
+            _has_our_gzip_header(self.labels_path)
             and self.labels_path.stat().st_mtime <= written + _V1_COPY_SECONDS
             and count_labels(self.labels) == {r.label: r.voxels for r in self.table if r.voxels}
         )
 
-    def _version_1_extras(self) -> list[str]:
+    def _extras_by_name(self) -> list[str]:
+        """Other programs use such names too, so each needs a further sign that it is ours."""
         before, after = map(re.escape, with_label(self.stem, "\0").split("\0"))
         pattern = f"{re.escape(self.stem)}{_V1_EXTRAS}|{before}[A-Za-z0-9]+{after}{_V1_MAPS}"
         return [
             path.name
             for path in sorted(self.folder.iterdir())
             if re.fullmatch(pattern, path.name)
-            and (path.suffix != ".gz" or _has_version_1_header(path))
+            and (_has_our_gzip_header(path) if path.suffix == ".gz" else self.sidecar)
         ]
 
 
@@ -170,6 +175,6 @@ def encode_sidecar(sidecar: dict[str, Any]) -> bytes:
     return json.dumps(sidecar, indent=2, default=lambda array: array.tolist()).encode() + b"\n"
 
 
-def _has_version_1_header(path: Path) -> bool:
+def _has_our_gzip_header(path: Path) -> bool:
     with reading(path), path.open("rb") as file:
-        return file.read(len(_V1_GZIP_HEADER)) == _V1_GZIP_HEADER
+        return file.read(len(_OUR_GZIP_HEADER)) == _OUR_GZIP_HEADER

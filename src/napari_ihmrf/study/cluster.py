@@ -1,15 +1,13 @@
 """Runs a function over many items on Dask: on a local cluster, or on one that exists."""
 
 import itertools
-import logging
-import sys
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from napari_ihmrf.errors import InputError
+from napari_ihmrf.errors import InputError, NoWorkersWarning, warn
 from napari_ihmrf.resources import free_memory, usable_cores
 
 Item = TypeVar("Item")
@@ -20,9 +18,11 @@ _BYTES_PER_WORKER = 1_500_000_000
 # The scheduler holds this many tasks, and this many more for each thread, however large the study.
 _WINDOW, _PER_THREAD = 128, 4
 _CONNECT_SECONDS = 10
-_LOOPBACK = "127.0.0.1"
-# Ctrl-C reaches every process, and the command closes its workers itself.
-_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+# A scheduler is asked for its workers after this long without a result.
+_QUIET_SECONDS = 10
+_POLL_SECONDS = 0.01
+# Starting workers takes about as long as reading this many scans.
+_FEW_ITEMS = 8
 _KILLED = "Its worker died each time, most likely for lack of memory. Use fewer workers."
 
 
@@ -68,6 +68,14 @@ class Cluster:
             # Dask blames every task that a dead worker held, so each gets a turn by itself.
             yield from _completed(client, function, suspects, alone=True)
 
+    def map_if_many(
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> list[tuple[Item, Result | Failure]]:
+        """As `map`, but a few items are done in this process."""
+        if len(items) > _FEW_ITEMS:
+            return list(self.map(function, items))
+        return [(item, function(item)) for item in items]
+
     def _local_workers(self, n_items: int) -> int:
         return max(
             min(self.workers or min(usable_cores(), free_memory() // _BYTES_PER_WORKER), n_items), 1
@@ -77,9 +85,11 @@ class Cluster:
     def _client(self, n_items: int) -> Iterator[Any]:
         from distributed import Client
 
+        from napari_ihmrf.study.local_cluster import local_cluster
+
         with ExitStack() as stack:
             target = self.scheduler or stack.enter_context(
-                _local_cluster(self._local_workers(n_items))
+                local_cluster(self._local_workers(n_items))
             )
             if not isinstance(target, Client):
                 try:
@@ -91,44 +101,6 @@ class Cluster:
                     ) from error
                 stack.callback(target.close)
             yield target
-
-
-@contextmanager
-def _local_cluster(n_workers: int) -> Iterator[Any]:
-    import dask
-    from distributed import LocalCluster
-
-    lean = {
-        "distributed.worker.profile.enabled": False,
-        "distributed.scheduler.work-stealing": False,
-    }
-    with (
-        dask.config.set(lean),
-        _without_main(),
-        LocalCluster(
-            n_workers=n_workers,
-            threads_per_worker=1,
-            # A scan that is too large is refused with its reason. Dask would kill it without one.
-            memory_limit=0,
-            host=_LOOPBACK,
-            dashboard_address=f"{_LOOPBACK}:0",
-            # Other users of this machine can reach loopback too, and a scheduler runs any code.
-            security=True,
-            preload=[_IGNORE_INTERRUPTS],
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-    ):
-        yield cluster
-
-
-@contextmanager
-def _without_main() -> Iterator[None]:
-    """A spawned worker imports its parent's script, and would start the study again."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
 
 
 def _completed(
@@ -151,7 +123,9 @@ def _completed(
 
     try:
         window = top_up()
-        for future, result in finished:
+        while running:
+            _wait(client, finished.has_ready)
+            future, result = next(finished)
             if future.cancelled():
                 raise InputError(
                     "The Dask scheduler was lost. What has finished is saved: run again to go on."
@@ -167,3 +141,18 @@ def _completed(
     finally:
         for future in running:
             future.release()
+
+
+def _wait(client: Any, has_result: Callable[[], bool]) -> None:
+    """Wait for the next result. Workers may be queued, so having none is no error."""
+    next_look, has_warned = time.monotonic() + _QUIET_SECONDS, False
+    while not has_result():
+        time.sleep(_POLL_SECONDS)
+        if not has_warned and time.monotonic() > next_look and client.status == "running":
+            next_look = time.monotonic() + _QUIET_SECONDS
+            if has_warned := not client.nthreads():
+                warn(
+                    f"The Dask scheduler at {client.scheduler.address} has no workers. The study "
+                    "waits until one joins. Start some, or stop it: what has finished is saved.",
+                    NoWorkersWarning,
+                )

@@ -34,6 +34,11 @@ class Row:
     others: dict[str, float] = field(default_factory=dict)
     """The segments that belong in no column."""
     flags: list[str] = field(default_factory=list)
+    """Why it needs a look."""
+    notes: list[str] = field(default_factory=list)
+    """What else a reader should know."""
+    has_other_settings: bool = False
+    """Whether it was fitted otherwise than the last run asked."""
 
     @property
     def status(self) -> str:
@@ -44,10 +49,11 @@ class Row:
 class Cohort:
     """The rows of a study, and the segments that most of its scans have."""
 
-    def __init__(self, outcomes: list[tuple[Scan, Record | Failure]]) -> None:
-        self.rows = [Row(*pair) for pair in outcomes]
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = rows
         self.done = [(row, row.outcome) for row in self.rows if isinstance(row.outcome, Record)]
-        typical = _typical([record for _, record in self.done])
+        records = [record for _, record in self.done]
+        typical = _typical([record for record in records if not record.edited] or records)
         self.names = typical[0].names if typical else []
         """Of the usual segments."""
         self.segments = [*TISSUES, *(name for name in self.names if name not in TISSUES)]
@@ -82,11 +88,12 @@ class Cohort:
             "other_ml": float(sum(row.others.values())),
             "brain_ml": volumes["GM"] + volumes["WM"] if {"GM", "WM"} <= set(volumes) else None,
             "total_ml": sum(record.volumes_ml),
-            **record.quality,
-            "mask": record.mask,
+            **{name: value for name, value in record.quality.items() if name in cells},
+            "mask": record.mask or None,
             "other_segments": others or None,
-            "notes": " ".join(row.flags) or None,
+            "notes": " ".join(row.flags + row.notes) or None,
             "labels": (scan.folder / record.files[0]).as_posix(),
+            "edited": "yes" if record.edited else "no",
         }
 
     def _place(self, row: Row, record: Record) -> None:
@@ -101,36 +108,45 @@ class Cohort:
             else:
                 row.others[name] = volume
 
+        flags = []
         if len(record.names) != len(self.names):
-            row.flags.append(
+            flags.append(
                 f"It has {count_in_words(len(record.names))}, and most scans have "
                 f"{len(self.names)}."
             )
         if missing := [name for name in self.names if name not in row.volumes_ml]:
-            row.flags.append(f"No segment is surely the cohort's {' or '.join(missing)}.")
-        elif row.others and not row.flags:
-            row.flags.append("Its segments differ from the cohort's.")
-        row.flags += record.warnings
+            flags.append(
+                f"None of its segments clearly matches the cohort's {' or '.join(missing)}."
+            )
+        elif row.others and not flags:
+            flags.append("Its segments differ from the cohort's.")
+        row.flags += flags + record.warnings
 
     def _match(self, record: Record) -> list[int]:
         """The scan's segment for each of the cohort's, or nothing if any is in doubt."""
-        means = np.nan_to_num(record.means)
-        if means.shape[1] != self._means.shape[1]:
+        # A segment that an edit has added has no mean, and is none of the cohort's.
+        fitted = np.flatnonzero(np.isfinite(record.means).any(axis=1) | (not record.edited))
+        means = np.nan_to_num(record.means)[fitted]
+        if not len(means) or means.shape[1] != self._means.shape[1]:
             return []
         if len(means) == len(self._means):
             # MRI has no fixed scale, so only the pattern of the means is compared.
-            return _one_each(_standardised(means, means), self._pattern)
-        return _one_each(*(_standardised(each, self._means) for each in (means, self._means)))
+            matches = _one_each(_standardised(means, means), self._pattern)
+        else:
+            matches = _one_each(*(_standardised(m, self._means) for m in (means, self._means)))
+        return [int(fitted[index]) for index in matches]
 
     def _flag_outliers(self) -> None:
         rows, records = [row for row, _ in self.done], [record for _, record in self.done]
-        totals = np.array([sum(record.volumes_ml) for record in records])
+        totals = np.array([sum(record.volumes_ml) or np.nan for record in records])
         _flag(rows, "total volume", np.log(totals), 0, _LEAST_SD_OF_LOG_TOTAL)
         for name in self.segments:
             volumes = np.array([row.volumes_ml.get(name) for row in rows], float)
             _flag(rows, f"share of {name}", volumes / totals, 0, _LEAST_SD_OF_SHARE)
         for name, limits in _QUALITY.items():
-            _flag(rows, name, np.array([each.quality[name] for each in records], float), *limits)
+            _flag(
+                rows, name, np.array([each.quality.get(name) for each in records], float), *limits
+            )
 
 
 def column_name(segment: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.io.writing import write_files
+from napari_ihmrf.io.writing import locked, write_files
 
 TABLE, REPORT, METHODS = "volumes.tsv", "report.html", "methods.txt"
 _DESCRIPTION = "dataset_description.json"
@@ -32,6 +32,7 @@ COLUMNS = {
     "other_segments": "Each of the segments in other_ml.",
     "notes": "Why the scan is flagged, or failed.",
     "labels": "The label image.",
+    "edited": "yes if the labels were changed after the fit. The volumes are then the edit's.",
 }
 _SEGMENT_COLUMNS = {
     "voxels": "How many voxels carry the label.",
@@ -61,8 +62,10 @@ def is_study(folder: Path) -> bool:
     return bool(generator == "napari-ihmrf")
 
 
-def check_output(folder: Path) -> None:
+def check_output(folder: Path, dataset: Path) -> None:
     """Refuse a folder in which a study could replace anything but an earlier run's files."""
+    if dataset == folder / TABLE:
+        raise InputError(f"{dataset} is the table that this run would write. Use a copy of it.")
     ours = (
         _DESCRIPTION,
         "README",
@@ -73,7 +76,9 @@ def check_output(folder: Path) -> None:
         METHODS,
         "sub-*",
     )
-    if not is_study(folder) and (taken := [path for name in ours for path in folder.glob(name)]):
+    # In this order, because another run may be starting here, and writes the description first.
+    taken = [path for name in ours for path in folder.glob(name)]
+    if taken and not is_study(folder):
         raise InputError(
             f"{taken[0]} is in the way, and is not from a study. Choose another folder."
         )
@@ -87,10 +92,6 @@ def describe(folder: Path, name: str) -> None:
         "BIDSVersion": "1.10.1",
         "DatasetType": "derivative",
     }
-    if is_study(folder):
-        description = json.loads((folder / _DESCRIPTION).read_bytes())
-        generated_by += description["GeneratedBy"][1:]
-    write_texts(folder, {_DESCRIPTION: _json(description | {"GeneratedBy": generated_by})})
     texts = {
         "README": _README,
         ".bidsignore": "\n".join(_IGNORED) + "\n",
@@ -99,9 +100,13 @@ def describe(folder: Path, name: str) -> None:
             | _described(_SEGMENT_COLUMNS)
         ),
     }
-    write_texts(
-        folder, {name: text for name, text in texts.items() if not (folder / name).exists()}
-    )
+    with locked(folder, keep_lock_file=True):
+        if is_study(folder):
+            description = json.loads((folder / _DESCRIPTION).read_bytes())
+            generated_by += description["GeneratedBy"][1:]
+        missing = {name: text for name, text in texts.items() if not (folder / name).exists()}
+        description |= {"GeneratedBy": generated_by}
+        write_texts(folder, {_DESCRIPTION: _json(description)} | missing)
 
 
 def describe_columns(columns: list[str]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 
 from napari_ihmrf.study.cohort import Cohort
-from napari_ihmrf.study.records import Recipe
+from napari_ihmrf.study.recipe import Recipe
 from napari_ihmrf.table import count_in_words
 
 _MODELS = {
@@ -35,9 +35,9 @@ def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
     ]
     if n_failed:
         sentences.append(f"A further {_scans(n_failed)} could not be segmented.")
-    for mask, count in Counter(record.mask for record in records).most_common():
+    for mask, count in Counter(record.mask for record in records if record.mask).most_common():
         sentences.append(f"In {_scans(count)} {_MASKS[mask]}.")
-    if n_biased := sum(bool(record.quality["bias"]) for record in records):
+    if n_biased := sum(bool(record.quality.get("bias")) for record in records):
         sentences.append(f"A smooth multiplicative bias field was removed from {_scans(n_biased)}.")
     if recipe.priors:
         source = "The ICBM152 tissue maps" if recipe.priors == ("mni",) else "Probability maps"
@@ -50,6 +50,13 @@ def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
         sentences.append(f"The number of segments was inferred for each scan: {found}.")
     summed = "partial-volume fractions" if settings.model == "tissue" else "posterior probabilities"
     sentences.append(f"Volumes are sums of {summed}.")
+    if n_edited := sum(record.edited for record in records):
+        sentences.append(
+            f"The labels of {_scans(n_edited)} were then edited, and each voxel that changed its "
+            "label took its whole volume along."
+        )
+    if n_other := sum(row.has_other_settings for row in cohort.rows):
+        sentences.append(f"Other settings or another version were used for {_scans(n_other)}.")
     used = asdict(settings) | {"max_segments": settings.truncation}
     listed = ", ".join(f"{k}={v}" for k, v in used.items() if v is not None and k != "threads")
     return " ".join([*sentences, f"The settings were {listed}."])

@@ -1,134 +1,118 @@
-"""What is kept of each finished scan, and whether it still holds."""
+"""The hidden file that sums up each finished scan, so that a run need not open its results.
 
-import hashlib
+A record holds nothing that a person made, and is rebuilt from the result's own files if it is lost.
+A field can be added without a new format version: it needs only a default.
+"""
+
 import json
-import os
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+import zlib
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
-from napari_ihmrf import __version__
-from napari_ihmrf.io.names import without_extension
-from napari_ihmrf.settings import Extra, Settings
-from napari_ihmrf.study.scan import Scan
+from napari_ihmrf.io.writing import Files
+from napari_ihmrf.results.saved import SavedResult
+from napari_ihmrf.settings import Extra
 
-# Formats that keep their voxels in a second file.
-_COMPANIONS = {
-    ".hdr": [".img"],
-    ".img": [".hdr"],
-    ".hdr.gz": [".img.gz"],
-    ".img.gz": [".hdr.gz"],
-    ".mhd": [".raw", ".zraw"],
-    ".nhdr": [".raw", ".raw.gz"],
-}
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What is the same for every scan of a study."""
-
-    dataset: Path
-    output: Path
-    mask: str | Path | None
-    priors: tuple[str | Path, ...]
-    extras: tuple[Extra, ...]
-    settings: Settings
-    version: str = __version__
-
-    def mask_for(self, scan: Scan) -> str | Path | None:
-        """A scan's own mask comes first."""
-        return scan.mask or self.mask
-
-    def choices(self, scan: Scan) -> dict[str, Any]:
-        """All that decides a scan's labels, but for the contents of its files."""
-        mask, *priors = (
-            "file" if isinstance(each, Path) else each
-            for each in (self.mask_for(scan), *self.priors)
-        )
-        return asdict(self.settings) | {
-            "threads": None,
-            "version": self.version,
-            "mask": mask,
-            "priors": priors,
-            "series": scan.series,
-        }
-
-    def stamp(self, scan: Scan) -> str:
-        """Changes if a file may have, and is quick to find. Empty if one cannot be reached."""
-        try:
-            states = [(file, os.stat(file)) for file in self._files(scan)]  # noqa: PTH116
-        except (OSError, ValueError):
-            return ""
-        facts = [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in states]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-
-    def digest(self, scan: Scan) -> str:
-        """Changes only if a file's contents have."""
-        total = hashlib.sha256()
-        for path in filter(Path.is_file, self._files(scan)):
-            with path.open("rb") as file:
-                total.update(hashlib.file_digest(file, "sha256").digest())
-        return total.hexdigest()
-
-    def _files(self, scan: Scan) -> Iterator[Path]:
-        for path in (*(scan.series_files or scan.sources), self.mask_for(scan), *self.priors):
-            if isinstance(path, Path) and path.is_dir():
-                yield from sorted(filter(Path.is_file, path.rglob("*")))
-            elif isinstance(path, Path):
-                yield path
-                stem = without_extension(path.name)
-                suffixes = _COMPANIONS.get(path.name[len(stem) :], [])
-                yield from filter(Path.exists, (path.with_name(stem + s) for s in suffixes))
+_FORMAT_VERSION = 2
+_PREFIX, _ENDING = ".", "_record.json"
+_VERSION_1_QUALITY = {"count_margin", "contrast", "uncertainty", "bias"}
 
 
 @dataclass(frozen=True)
 class Record:
-    """One scan's result in brief. It is moved into place last, and so vouches for the rest."""
+    """One scan's result in brief."""
 
     dataset: str
     sources: list[str]
     files: list[str]
-    """The names of its outputs."""
+    """The names of its outputs, beginning with the labels."""
+    search: str | None = None
+    """As in the recipe. Format version 1 did not keep it, nor the next two."""
+    scan: str = ""
+    subject: str = ""
+
     choices: dict[str, Any] = field(default_factory=dict)
-    """Empty while the outputs are being replaced."""
+    """The settings and the version that made the fit."""
     extras: list[Extra] = field(default_factory=list)
     stamp: str = ""
+    """Of the inputs when they were last read."""
     digest: str = ""
+    """Of the inputs that were fitted."""
+
+    labels_stamp: str = ""
+    labels_checksum: str = ""
+    """Of the label file that the figures below describe."""
+    edited: bool = False
+    input_changed: bool = False
+    """Whether edited labels were kept, although the inputs are no longer those of the fit."""
+
     names: list[str] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+    """Each segment's label, where edits may have left gaps: see `labels`."""
     volumes_ml: list[float] = field(default_factory=list)
     means: list[list[float]] = field(default_factory=list)
+    """As fitted. NaN for a segment that an edit has added."""
     mask: str = ""
     """The kind that was used."""
     quality: dict[str, float | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def labels(self) -> list[int]:
+        """Each segment's label."""
+        return self.numbers or list(range(1, len(self.names) + 1))
+
     @classmethod
-    def load(cls, scan: Scan, output: Path) -> Self | None:
-        """The record of an earlier run, unless there is none that this version can read."""
+    def load(cls, saved: SavedResult) -> Self | None:
+        """A result's record, unless it is missing or damaged."""
         try:
-            return cls(**json.loads((output / scan.folder / record_name(scan)).read_bytes()))
-        except (OSError, ValueError, TypeError):
+            stored = json.loads((saved.folder / _record_name(saved.stem)).read_bytes())
+            if "format_version" not in stored:
+                return cls._from_version_1(stored)
+            values = stored["record"]
+            if stored["crc32"] != _crc32(values):
+                return None
+            return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+        except (OSError, ValueError, LookupError, TypeError):
             return None
 
-    def encode(self) -> bytes:
-        """As JSON."""
-        return json.dumps(asdict(self)).encode()
+    def as_file(self, stem: str) -> Files:
+        """For `write_files`."""
+        values = vars(self)
+        stored = {"format_version": _FORMAT_VERSION, "crc32": _crc32(values), "record": values}
+        return {_record_name(stem): json.dumps(stored).encode}
 
-    def follows(self, recipe: Recipe, scan: Scan) -> bool:
-        """Whether the outputs are all there, and were made as the recipe asks."""
-        return (
-            self.choices == recipe.choices(scan)
-            and set(self.extras) >= set(recipe.extras)
-            and all((recipe.output / scan.folder / name).exists() for name in self.files)
+    @classmethod
+    def _from_version_1(cls, stored: dict[str, Any]) -> Self | None:
+        """It had no checksum. It emptied the choices while it replaced the outputs."""
+        record = cls(**stored)
+        is_whole = (
+            record.choices
+            and set(record.quality) == _VERSION_1_QUALITY
+            and len(record.names) == len(record.volumes_ml) == len(record.means)
         )
+        return record if is_whole else None
 
 
-def record_name(scan: Scan) -> str:
-    """Hidden, so that BIDS tools pass it by."""
-    return f".{scan.stem}_record.json"
+def recorded_results(output: Path) -> list[SavedResult]:
+    """The results in a study's folder that have a record."""
+    return [
+        SavedResult(path.parent, path.name.removeprefix(_PREFIX).removesuffix(_ENDING))
+        for session in ("", "ses-*/")
+        for path in sorted(output.glob(f"sub-*/{session}anat/{_record_name('sub-*')}"))
+    ]
 
 
-def thumbnail_name(scan: Scan) -> str:
+def thumbnail_name(stem: str) -> str:
     """Of the report's picture."""
-    return f"{scan.stem}_qc.jpg"
+    return f"{stem}_qc.jpg"
+
+
+def _record_name(stem: str) -> str:
+    """Hidden, so that BIDS tools pass it by."""
+    return _PREFIX + stem + _ENDING
+
+
+def _crc32(values: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(values).encode())

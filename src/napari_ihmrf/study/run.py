@@ -1,5 +1,7 @@
 """A whole study: find the scans, segment those that need it, and write the table and the report."""
 
+import json
+import os
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
@@ -10,18 +12,15 @@ from typing import Any, NamedTuple
 
 from napari_ihmrf.errors import Cancelled, InputError
 from napari_ihmrf.io.load import PathLike
-from napari_ihmrf.io.tsv import Cell, encode_rows
-from napari_ihmrf.io.writing import locked
+from napari_ihmrf.io.tsv import Cell
 from napari_ihmrf.settings import Extra, Settings, check_extras
 from napari_ihmrf.study import dataset as top
 from napari_ihmrf.study.cluster import Cluster, Failure
-from napari_ihmrf.study.cohort import Cohort
 from napari_ihmrf.study.find import find_scans, select
-from napari_ihmrf.study.methods import methods_paragraph
-from napari_ihmrf.study.records import Recipe, Record
-from napari_ihmrf.study.report import render_report
-from napari_ihmrf.study.scan import Scan
-from napari_ihmrf.study.worker import process
+from napari_ihmrf.study.plan import InputsInOutput, make_plan
+from napari_ihmrf.study.recipe import Recipe
+from napari_ihmrf.study.summary import Summary, recorded_stems
+from napari_ihmrf.study.worker import Job, process
 
 
 class StudyProgress(NamedTuple):
@@ -44,12 +43,9 @@ class Study:
     table: Path
     report: Path
     n_up_to_date: int
-    """The scans that an earlier run had done."""
-
-    @property
-    def failures(self) -> dict[str, str]:
-        """The cause for each scan that failed."""
-        return {str(r["scan"]): str(r["notes"]) for r in self.rows if r["status"] == "failed"}
+    """The chosen scans that an earlier run had done."""
+    failures: dict[str, str]
+    """The cause for each chosen scan that failed."""
 
     @property
     def statuses(self) -> Counter[Cell]:
@@ -80,7 +76,7 @@ def segment_study(
     Args:
         dataset: A BIDS data set, a folder of image files or DICOM series, or a CSV or TSV list.
         output: The folder of the BIDS derivative, with `volumes.tsv` and `report.html`.
-        subjects, sessions: Segment only these. Others that are up to date keep their rows.
+        subjects, sessions: Segment only these. Every other finished scan keeps its row.
         contrasts: The channels: BIDS suffixes, by default T1w, or the names of a list's columns.
         pattern: Take only the files or DICOM folders whose names match, as in "*_T1.nii.gz".
         series: Which volume to read where a path holds several.
@@ -90,7 +86,8 @@ def segment_study(
         extras: Further outputs, as for `Segmentation.save`.
         workers: The processes of a local cluster. By default, what the cores and memory allow.
         scheduler: Instead, the address of a Dask scheduler, or a Dask cluster or client.
-        overwrite: Whether to replace the results of another data set's scans of the same names.
+        overwrite: Whether to replace edited labels, and the results of another data set's scans
+            of the same names.
         progress: Called at the start and as each scan ends. Returning `False` cancels the rest.
         **settings: The model's keywords of `segment_volume`. `n_segments` fixes one count for all.
 
@@ -99,102 +96,63 @@ def segment_study(
         Cancelled: If `progress` returned `False`. What has finished is kept.
     """
     check_extras(extras)
+    contrasts, chosen_series = _listed(contrasts), None if series is None else str(series)
     recipe = Recipe(
-        _absolute(dataset),
+        _dataset_path(dataset),
         _absolute(output),
         None if mask is None else _word_or_file(mask, "mask", ("auto", "brain")),
         tuple(_word_or_file(each, "priors", ("mni",)) for each in _listed(priors)),
         tuple(extras),
         Settings(**settings),
+        json.dumps([contrasts, pattern, chosen_series]),
+        overwrite,
     )
     cluster = Cluster(workers, scheduler)
-    top.check_output(recipe.output)
-    chosen_series = None if series is None else str(series)
-    scans = find_scans(recipe.dataset, _listed(contrasts), pattern, chosen_series, cluster)
+    top.check_output(recipe.output, recipe.dataset)
+    recorded_before = recorded_stems(recipe.output)
+    scans = find_scans(recipe.dataset, contrasts, pattern, chosen_series, cluster)
     chosen = select(select(scans, "sub", _listed(subjects)), "ses", _listed(sessions))
 
-    outcomes, jobs = _plan(scans, {scan.stem for scan in chosen}, recipe, overwrite=overwrite)
-    n_up_to_date = sum(isinstance(outcome, Record) for outcome in outcomes.values())
+    inputs = InputsInOutput(scans, recipe)
+    plan = make_plan(chosen, recipe, inputs, cluster)
     top.describe(recipe.output, recipe.dataset.name)
-    outcomes |= _run(jobs, recipe, cluster, progress or (lambda _: None))
-
-    cohort = Cohort([(scan, outcomes[scan.stem]) for scan in scans if scan.stem in outcomes])
-    rows = _write_summary(cohort, recipe)
-    return Study(rows, recipe.output / top.TABLE, recipe.output / top.REPORT, n_up_to_date)
-
-
-def _plan(
-    scans: list[Scan], chosen: set[str], recipe: Recipe, *, overwrite: bool
-) -> tuple[dict[str, Record | Failure], list[tuple[Scan, str]]]:
-    """The outcomes that are known already, by stem; and the scans to do, with their stamps."""
-    outcomes: dict[str, Record | Failure] = {}
-    jobs = []
-    for scan in scans:
-        if scan.problem:
-            outcomes |= {scan.stem: Failure(scan.problem)} if scan.stem in chosen else {}
-            continue
-        record, stamp = Record.load(scan, recipe.output), recipe.stamp(scan)
-        if record and stamp and record.stamp == stamp and record.follows(recipe, scan):
-            outcomes[scan.stem] = record
-        elif scan.stem in chosen:
-            if record and not overwrite:
-                _check_same_input(record, scan, recipe)
-            jobs.append((scan, stamp))
-    return outcomes, jobs
-
-
-def _check_same_input(record: Record, scan: Scan, recipe: Recipe) -> None:
-    """A data set may be moved, and a list corrected, but another must not take its place."""
-    earlier = Path(record.sources[0])
-    if (
-        record.dataset != str(recipe.dataset)
-        and earlier.exists()
-        and scan.sources[0].exists()
-        and not earlier.samefile(scan.sources[0])
-    ):
-        raise InputError(
-            f"{scan.stem} in {recipe.output} was made from {earlier}, of another data set. Choose "
-            "another folder, or replace it with overwrite=True (--overwrite)."
-        )
+    outcomes = dict(plan.settled)
+    try:
+        _run(plan.jobs, recipe, cluster, progress or (lambda _: None), outcomes)
+    finally:
+        # An interrupted run has changed labels too, and the table must agree with them.
+        rows = Summary(recipe, scans, inputs, recorded_before).write(outcomes)
+    return Study(
+        rows,
+        recipe.output / top.TABLE,
+        recipe.output / top.REPORT,
+        n_up_to_date=list(plan.settled.values()).count(None),
+        failures={scan.name: fault.cause for scan in chosen if (fault := outcomes[scan.stem])},
+    )
 
 
 def _run(
-    jobs: list[tuple[Scan, str]],
+    jobs: list[Job],
     recipe: Recipe,
     cluster: Cluster,
     progress: Callable[[StudyProgress], object],
-) -> dict[str, Record | Failure]:
-    def report(*state: Any) -> None:
-        if progress(StudyProgress(len(outcomes), len(jobs), *state)) is False:
+    outcomes: dict[str, Failure | None],
+) -> None:
+    """Add each job's outcome by its stem as it ends, so that an interruption loses none."""
+
+    def report(n_finished: int, scan: str = "", failure: str = "") -> None:
+        if progress(StudyProgress(n_finished, len(jobs), scan, failure)) is False:
             raise Cancelled("The study was cancelled. What has finished is kept.")
 
-    outcomes: dict[str, Record | Failure] = {}
     if not jobs:
-        return outcomes
+        return
     threads = recipe.settings.threads or cluster.threads_for_each(len(jobs))
     recipe = replace(recipe, settings=replace(recipe.settings, threads=threads))
-    report()
+    report(0)
     with closing(cluster.map(partial(process, recipe), jobs)) as results:
-        for (scan, _), outcome in results:
-            outcomes[scan.stem] = outcome
-            report(scan.name, outcome.cause if isinstance(outcome, Failure) else "")
-    for folder in {scan.folder for scan, _ in jobs}:
-        with locked(recipe.output / folder):
-            pass
-    return outcomes
-
-
-def _write_summary(cohort: Cohort, recipe: Recipe) -> list[dict[str, Cell]]:
-    rows = [cohort.cells(row) for row in cohort.rows]
-    methods = methods_paragraph(cohort, recipe)
-    texts = {
-        top.TABLE: encode_rows([cohort.columns, *(row.values() for row in rows)]).decode(),
-        "volumes.json": top.describe_columns(cohort.columns),
-        top.METHODS: methods + "\n",
-        top.REPORT: render_report(recipe.dataset.name, cohort, methods),
-    }
-    top.write_texts(recipe.output, texts)
-    return rows
+        for n_finished, (job, failure) in enumerate(results, 1):
+            outcomes[job.scan.stem] = failure
+            report(n_finished, job.scan.name, failure.cause if failure else "")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -203,8 +161,18 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _absolute(path: PathLike) -> Path:
-    """Workers have a working folder of their own."""
-    return Path(path).expanduser().resolve()
+    """Workers have a working folder of their own.
+
+    Unlike `Path`'s methods, these do not raise on a loop of links or an unknown "~name".
+    """
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def _dataset_path(dataset: PathLike) -> Path:
+    """A list that is a link, as git-annex makes it, names its scans from where the link is."""
+    path = Path(dataset)
+    is_list = os.path.isfile(_absolute(path))  # noqa: PTH113
+    return _absolute(path.parent) / path.name if is_list else _absolute(path)
 
 
 def _word_or_file(path: Any, role: str, words: tuple[str, ...]) -> str | Path:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -72,7 +73,9 @@ def _labels(texts: Iterable[str]) -> dict[str, str]:
 
 
 def _label(text: str) -> str:
-    """Without accents or punctuation, and short enough for a file's name."""
+    """Without accents or punctuation, and short enough for a file's name. BIDS allows "+"."""
+    if re.fullmatch(r"[A-Za-z0-9]+(\+[A-Za-z0-9]+)+", text):
+        return text[-64:]
     return alphanumeric(unicodedata.normalize("NFKD", text))[-64:]
 
 

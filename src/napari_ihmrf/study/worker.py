@@ -1,55 +1,143 @@
 """What a worker does with one scan. It reads and writes the files itself."""
 
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError, collecting_warnings
-from napari_ihmrf.io.contents import choose, reading
-from napari_ihmrf.io.writing import write_files
+from napari_ihmrf.io.contents import choose
+from napari_ihmrf.io.grids import labels_on_grid
+from napari_ihmrf.io.load import as_volume
+from napari_ihmrf.io.volume import Volume
+from napari_ihmrf.io.writing import Files, locked, write_files
+from napari_ihmrf.results.edits import add_files
+from napari_ihmrf.results.saved import checksum
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.dataset import is_study
-from napari_ihmrf.study.records import Recipe, Record, record_name, thumbnail_name
+from napari_ihmrf.study.recipe import EXTRAS_OF_EDITS, Recipe
+from napari_ihmrf.study.records import Record, thumbnail_name
+from napari_ihmrf.study.refresh import refreshed_record
 from napari_ihmrf.study.scan import Scan
 
 
-def process(recipe: Recipe, job: tuple[Scan, str]) -> Record | Failure:
-    """Segment a scan, given with its stamp, unless its files turn out to hold what they did."""
-    scan, stamp = job
+class Job(NamedTuple):
+    """A scan that may not be up to date."""
+
+    scan: Scan
+    stamp: str
+    """Of its inputs, from before they are read."""
+    protected: list[str]
+    """The files in its output folder that any scan of the study reads."""
+
+
+class OtherDatasetError(InputError):
+    """A result of the same name was made from another scan."""
+
+
+def process(recipe: Recipe, job: Job) -> Failure | None:
+    """Segment a scan, unless its result turns out to hold, or has been edited."""
     if recipe.version != __version__:
         return Failure(
             f"Its worker has napari-ihmrf {__version__}. Install {recipe.version} there."
         )
     if not is_study(recipe.output):
         return Failure(f"Its worker cannot see {recipe.output}. Use a shared file system.")
+    folder = recipe.saved(job.scan).folder
     try:
-        with reading(scan.sources[0]):
-            digest = recipe.digest(scan)
-        earlier = Record.load(scan, recipe.output)
-        origin: dict[str, Any] = {
-            "dataset": str(recipe.dataset),
-            "sources": list(map(str, scan.sources)),
-        }
-        if earlier and earlier.digest == digest and earlier.follows(recipe, scan):
-            return _keep(replace(earlier, stamp=stamp, **origin), scan, recipe)
-        return _segment(
-            scan, recipe, Record(files=[], stamp=stamp, digest=digest, **origin), earlier
-        )
+        digest = recipe.digest(job.scan)
+        if folder.is_dir():
+            with locked(folder):
+                if _keep_earlier(job, recipe, digest):
+                    return None
+        files, record = _segment(job, recipe, digest)
+        with locked(folder):
+            # During the fit, someone may have edited the labels, or another run written them.
+            if not _keep_earlier(job, recipe, digest):
+                _replace(job, recipe, files, record)
     except InputError as error:
         return Failure(str(error))
+    return None
 
 
-def _segment(scan: Scan, recipe: Recipe, record: Record, earlier: Record | None) -> Record:
+def has_same_path(record: Record, scan: Scan, recipe: Recipe) -> bool:
+    """Whether a result came from this data set or this file, whose contents may have changed."""
+    return record.dataset == str(recipe.dataset) or all(
+        os.path.realpath(earlier) == os.path.realpath(scan.sources[0])
+        for earlier in record.sources[:1]
+    )
+
+
+def check_same_dataset(record: Record, scan: Scan, recipe: Recipe) -> None:
+    """A data set may be moved, and a list corrected, but another must not take its place."""
+    if not (
+        has_same_path(record, scan, recipe)
+        or record.digest == recipe.digest(scan)
+        or recipe.saved(scan).is_of(_first_channel(scan))
+    ):
+        raise OtherDatasetError(
+            f"{scan.stem} in {recipe.output} was made from {record.sources[0]}, of another data "
+            "set. Choose another folder, or replace it with overwrite=True (--overwrite), which "
+            "also discards the edits of every chosen scan."
+            + " If it is the same scan, put it or a link to it at that path."
+            * (not record.digest)
+        )
+
+
+def _keep_earlier(job: Job, recipe: Recipe, digest: str) -> bool:
+    """Keep the result that is there if it still holds or was edited, and say whether it did."""
+    scan, saved = job.scan, recipe.saved(job.scan)
+    try:
+        record = refreshed_record(saved, job.protected)
+    except InputError:
+        if recipe.overwrite:
+            return False
+        raise
+    if record is None:
+        return False
+    if not recipe.overwrite:
+        check_same_dataset(record, scan, recipe)
+    if record.edited and not recipe.overwrite:
+        record = replace(record, input_changed=record.digest not in ("", digest))
+        if not recipe.is_met_by(record, scan):
+            record = _draw_edits(job, recipe, record)
+    elif record.digest != digest or not recipe.is_met_by(record, scan):
+        return False
+    record = replace(record, stamp=job.stamp, **recipe.origin(scan))
+    write_files(saved.folder, record.as_file(scan.stem), (), overwrite=True)
+    return True
+
+
+def _draw_edits(job: Job, recipe: Recipe, record: Record) -> Record:
+    """Write the thumbnail of edited labels, and the extras that need no fit."""
     # Imported here, so that the command and the scheduler do not load numba.
+    from napari_ihmrf.io.overlay import encode_thumbnail
+    from napari_ihmrf.results.files import label_extras
+
+    saved, image = recipe.saved(job.scan), _first_channel(job.scan)
+    with collecting_warnings([]):
+        labels = labels_on_grid(saved.labels, image).astype(np.int64).astype(np.uint8)
+    extras = sorted(EXTRAS_OF_EDITS.intersection(recipe.extras))
+    files = label_extras(saved.stem, image, labels, saved.table, extras, edited=True)
+    files[thumbnail_name(saved.stem)] = partial(encode_thumbnail, image.channels[0], labels, image)
+    names = add_files(saved, files, job.protected)
+    return replace(record, files=names, extras=sorted({*record.extras, *extras}))
+
+
+def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], Record]:
+    """A scan's files, ready to be written, and their record."""
     from napari_ihmrf.io.overlay import encode_thumbnail
     from napari_ihmrf.preprocess.read import read_inputs
     from napari_ihmrf.results.files import output_files
     from napari_ihmrf.segment import segment_inputs
 
-    mask = recipe.mask_for(scan)
-    with collecting_warnings(record.warnings):
+    scan, mask = job.scan, recipe.mask_for(job.scan)
+    warnings: list[str] = []
+    with collecting_warnings(warnings):
         inputs = read_inputs(
             _sources(scan),
             mask,
@@ -61,32 +149,50 @@ def _segment(scan: Scan, recipe: Recipe, record: Record, earlier: Record | None)
         # With a callback, no worker prints that it is compiling.
         result = segment_inputs(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
 
-    files = output_files(result, recipe.extras)
-    files[thumbnail_name(scan)] = partial(
-        encode_thumbnail, inputs.channels[0], result.labels, inputs.grid
-    )
-    record = replace(
-        record,
+    thumbnail = partial(encode_thumbnail, inputs.channels[0], result.labels, inputs.grid)
+    encoders = output_files(result, recipe.extras, {thumbnail_name(scan.stem): thumbnail})
+    # Encoded now, so that little time passes between the last look for edits and the write.
+    files = {name: encode() for name, encode in encoders.items()}
+    return files, Record(
         files=list(files),
         choices=recipe.choices(scan),
         extras=list(recipe.extras),
+        stamp=job.stamp,
+        digest=digest,
+        labels_checksum=checksum(next(iter(files.values()))),
         names=result.names,
         volumes_ml=[row.volume_ml for row in result.table],
         means=[list(row.mean) for row in result.table],
         mask="file" if isinstance(mask, Path) else inputs.keywords["mask"] or "none",
         quality=result.quality._asdict(),
+        warnings=warnings,
+        **recipe.origin(scan),
     )
-    folder = recipe.output / scan.folder
-    if earlier:
-        # A kill between two moves would otherwise leave new labels under the old record.
-        _keep(replace(earlier, choices={}), scan, recipe)
-        for name in set(earlier.files) - set(files):
-            (folder / Path(name).name).unlink(missing_ok=True)
-    write_files(folder, files | {record_name(scan): record.encode}, inputs.paths, overwrite=True)
-    return record
+
+
+def _replace(job: Job, recipe: Recipe, contents: dict[str, bytes], record: Record) -> None:
+    saved = recipe.saved(job.scan)
+    files: Files = {name: partial(bytes, each) for name, each in contents.items()}
+    files = {**files, **record.as_file(saved.stem)}
+    # The record still lists the files if the sidecar has been lost.
+    earlier = Record.load(saved)
+    outdated = {*saved.files, *(Path(name).name for name in (earlier.files if earlier else []))}
+    write_files(saved.folder, files, job.protected, overwrite=True, remove=outdated)
+    # This stamps the new labels, which spares the table from reading them.
+    refreshed_record(saved, job.protected)
+
+
+def _first_channel(scan: Scan) -> Volume:
+    return as_volume(_sources(scan)[0], series=scan.series)
 
 
 def _sources(scan: Scan) -> list[Any]:
+    for path in scan.sources:
+        if os.path.islink(path) and not path.exists():  # noqa: PTH114  (Path's can raise)
+            raise InputError(
+                f"{path} is a link to a file that is not there. In a DataLad or git-annex data "
+                "set, fetch it with `datalad get`."
+            )
     if not scan.series_files:
         return list(scan.sources)
     from napari_ihmrf.io import dicom
@@ -95,8 +201,3 @@ def _sources(scan: Scan) -> list[Any]:
     # Several volumes can share their files, and then keep the keys that they have in the folder.
     entry = choose(entries, scan.series if len(entries) > 1 else None, scan.name)
     return [replace(entry.read(), series=scan.series)]
-
-
-def _keep(record: Record, scan: Scan, recipe: Recipe) -> Record:
-    write_files(recipe.output / scan.folder, {record_name(scan): record.encode}, (), overwrite=True)
-    return record

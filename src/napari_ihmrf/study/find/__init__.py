@@ -1,5 +1,6 @@
 """Finds the scans in a BIDS data set, a plain folder or a list."""
 
+import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -19,14 +20,14 @@ def find_scans(
     cluster: Cluster,
 ) -> list[Scan]:
     """See `segment_study` for the arguments."""
-    if not dataset.exists():
+    if not os.path.exists(dataset):  # noqa: PTH110  (Path's raises on a name that is too long)
         raise InputError(f"{dataset} does not exist. Check the path.")
     if pattern and dataset.is_file():
         raise InputError("pattern is for a folder. Remove the rows that you do not want.")
     if dataset.is_file():
         scans = listing.find(dataset, contrasts, series)
-    elif bids.is_bids(dataset):
-        scans = bids.find(dataset, contrasts or ["T1w"], pattern or "*")
+    elif root := bids.find_root(dataset):
+        scans = bids.find(root, contrasts or ["T1w"], pattern or "*")
     elif contrasts:
         raise InputError(
             f"{dataset} is not a BIDS data set, so contrasts cannot be paired. Give a list with a "

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os.path import expanduser  # unlike Path's, it passes an unknown "~name" by
 from pathlib import Path
 
@@ -76,17 +76,33 @@ def _table(path: Path, wanted: str, name: str) -> tuple[list[str], list[tuple[in
         text = str(from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
         tables = []
         for separator in "\t;,|":
-            file = io.StringIO(text, newline=None)
-            rows = enumerate(csv.reader(file, delimiter=separator, skipinitialspace=True), 1)
-            headers = (r for _, r in rows if any(re.fullmatch(wanted, _plain(c)) for c in r))
+            rows = _numbered_rows(text, separator)
+            headers = (r for r in rows if any(re.fullmatch(wanted, _plain(c)) for c in r[1]))
             if header := next(headers, None):
-                tables.append((header, list(rows)))
+                tables.append((separator, [header, *rows]))
     if not tables:
         raise InputError(
             f"{path} is not a CSV or TSV list with a column named {name!r}. Add a header row, or "
             "for a single scan use `ihmrf segment`."
         )
-    return max(tables, key=lambda table: len(table[0]))
+    separator, table = max(tables, key=lambda each: len(each[1][0][1]))
+    for line, row in table:
+        # A note may span lines. One that also holds separators may have swallowed rows.
+        if any("\n" in cell and (separator in cell or len(row) == 1) for cell in row):
+            raise InputError(
+                f"A quote on line {line} of {path} is not closed on that line, so the rows below "
+                "would be read as part of one cell. Close or remove the quote, or the line break."
+            )
+    return table[0][1], table[1:]
+
+
+def _numbered_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each with the line on which it starts."""
+    file = io.StringIO(text + "\n", newline=None)
+    reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), 1
+    for row in reader:
+        yield line, row
+        line = reader.line_num + 1
 
 
 def _column(path: Path, header: list[str], pattern: str) -> int | None:

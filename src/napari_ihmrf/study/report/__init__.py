@@ -47,11 +47,12 @@ def _entry(row: Row, cohort: Cohort, columns: list[str]) -> dict[str, Any]:
     }
     if isinstance(record, Failure):
         return entry | {"notes": [record.cause], "segments": []}
-    pairs = enumerate(zip(record.names, record.volumes_ml, strict=True), 1)
+    segments = zip(record.labels, record.names, record.volumes_ml, strict=True)
+    picture = thumbnail_name(scan.stem)
     return entry | {
-        "notes": row.flags,
-        "picture": (scan.folder / thumbnail_name(scan)).as_posix(),
-        "segments": [(name, label_colour(label), _rounded(ml)) for label, (name, ml) in pairs],
+        "notes": row.flags + row.notes,
+        "picture": (scan.folder / picture).as_posix() if picture in record.files else None,
+        "segments": [(name, label_colour(label), _rounded(ml)) for label, name, ml in segments],
     }
 
 

@@ -1,0 +1,79 @@
+"""Decides which scans a run has to do, and refuses to replace another data set's results."""
+
+import os
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from napari_ihmrf.errors import InputError
+from napari_ihmrf.study.cluster import Cluster, Failure
+from napari_ihmrf.study.recipe import Recipe
+from napari_ihmrf.study.records import Record
+from napari_ihmrf.study.refresh import current_record
+from napari_ihmrf.study.scan import Scan
+from napari_ihmrf.study.worker import Job, OtherDatasetError, check_same_dataset, has_same_path
+
+
+class InputsInOutput:
+    """The inputs that lie among a study's results, as when it is run on its corrected images."""
+
+    def __init__(self, scans: list[Scan], recipe: Recipe) -> None:
+        self._by_folder: dict[Path, list[str]] = defaultdict(list)
+        for path in {path for scan in scans for path in recipe.input_paths(scan)}:
+            if os.path.isfile(path):  # noqa: PTH113  (Path's raises on a name that is too long)
+                # Of a link, both the link and its target must stay.
+                for folder in {path.parent.resolve(), path.resolve().parent}:
+                    if folder.is_relative_to(recipe.output):
+                        self._by_folder[folder].append(str(path))
+
+    def within(self, folder: Path) -> list[str]:
+        """Those in one folder."""
+        return self._by_folder.get(folder, [])
+
+
+class Plan(NamedTuple):
+    """What is to become of the chosen scans."""
+
+    jobs: list[Job]
+    settled: dict[str, Failure | None]
+    """The scans that need no job, by stem: `None` for one that is up to date."""
+
+
+def make_plan(chosen: list[Scan], recipe: Recipe, inputs: InputsInOutput, cluster: Cluster) -> Plan:
+    """Raises `InputError` before any scan is done, if one would replace another data set's."""
+    jobs, elsewhere = [], []
+    settled: dict[str, Failure | None] = {}
+    for scan in chosen:
+        saved = recipe.saved(scan)
+        if scan.problem:
+            settled[scan.stem] = Failure(scan.problem)
+            continue
+        try:
+            record = current_record(saved, inputs.within(saved.folder))
+        except InputError:
+            # The worker reports it, or with `overwrite` replaces the labels.
+            record = None
+        stamp = recipe.stamp(scan)
+        if record and stamp and record.stamp == stamp and recipe.is_met_by(record, scan):
+            settled[scan.stem] = None
+            continue
+        jobs.append(Job(scan, stamp, inputs.within(saved.folder)))
+        if record and not recipe.overwrite and not has_same_path(record, scan, recipe):
+            elsewhere.append((scan, record))
+    for _, refusal in cluster.map_if_many(partial(_refusal, recipe), elsewhere):
+        if isinstance(refusal, InputError):
+            raise refusal
+    return Plan(jobs, settled)
+
+
+def _refusal(recipe: Recipe, item: tuple[Scan, Record]) -> InputError | None:
+    scan, record = item
+    try:
+        check_same_dataset(record, scan, recipe)
+    except OtherDatasetError as error:
+        return error
+    except InputError:
+        # A scan that cannot be read fails alone, and replaces nothing.
+        pass
+    return None

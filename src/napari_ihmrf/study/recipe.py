@@ -1,0 +1,95 @@
+"""What a run asks of every scan, and whether a finished scan already meets it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from napari_ihmrf import __version__
+from napari_ihmrf.io.contents import reading
+from napari_ihmrf.results.saved import SavedResult
+from napari_ihmrf.settings import Extra, Settings
+from napari_ihmrf.study import input_files
+from napari_ihmrf.study.records import Record, thumbnail_name
+from napari_ihmrf.study.scan import Scan
+
+EXTRAS_OF_EDITS: frozenset[Extra] = frozenset({"qc", "dicom-seg"})
+"""Those that can be made from edited labels. The others need the fit."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is the same for every scan of a run."""
+
+    dataset: Path
+    output: Path
+    mask: str | Path | None
+    priors: tuple[str | Path, ...]
+    extras: tuple[Extra, ...]
+    settings: Settings
+    search: str = ""
+    """The contrasts, pattern and series by which the scans were found."""
+    overwrite: bool = False
+    version: str = __version__
+
+    def mask_for(self, scan: Scan) -> str | Path | None:
+        """A scan's own mask comes first."""
+        return scan.mask or self.mask
+
+    def saved(self, scan: Scan) -> SavedResult:
+        """Where a scan's result is, or will be."""
+        return SavedResult(self.output / scan.folder, scan.stem)
+
+    def choices(self, scan: Scan) -> dict[str, Any]:
+        """All that decides a scan's labels, but for the contents of its files."""
+        mask, *priors = (
+            "file" if isinstance(each, Path) else each
+            for each in (self.mask_for(scan), *self.priors)
+        )
+        return asdict(self.settings) | {
+            "threads": None,
+            "version": self.version,
+            "mask": mask,
+            "priors": priors,
+            "series": scan.series,
+        }
+
+    def origin(self, scan: Scan) -> dict[str, Any]:
+        """The fields of a record that say where its scan came from."""
+        return {
+            "dataset": str(self.dataset),
+            "search": self.search,
+            "sources": list(map(str, scan.sources)),
+            "scan": scan.name,
+            "subject": scan.entities["sub"],
+        }
+
+    def input_paths(self, scan: Scan) -> list[Path]:
+        """The files and folders that a scan's segmentation reads."""
+        paths = *(scan.series_files or scan.sources), self.mask_for(scan), *self.priors
+        return [path for path in paths if isinstance(path, Path)]
+
+    def stamp(self, scan: Scan) -> str:
+        """Of a scan's inputs: see `input_files.stamp`."""
+        return input_files.stamp(self._input_files(scan))
+
+    def digest(self, scan: Scan) -> str:
+        """Of a scan's inputs: see `input_files.digest`."""
+        with reading(scan.sources[0]):
+            return input_files.digest(self._input_files(scan))
+
+    def is_met_by(self, record: Record, scan: Scan) -> bool:
+        """Whether the outputs are all there, and made as asked so far as edits allow."""
+        if record.edited:
+            as_asked = (
+                not self.overwrite
+                and thumbnail_name(scan.stem) in record.files
+                and set(record.extras) >= EXTRAS_OF_EDITS.intersection(self.extras)
+            )
+        else:
+            as_asked = record.choices == self.choices(scan) and {*record.extras} >= {*self.extras}
+        return as_asked and all((self.output / scan.folder / n).exists() for n in record.files)
+
+    def _input_files(self, scan: Scan) -> Iterator[Path]:
+        for path in self.input_paths(scan):
+            yield from input_files.files_of(path)

@@ -1,0 +1,164 @@
+"""The table and the report. They are made from all that the folder holds, whichever run made it."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from napari_ihmrf.errors import InputError
+from napari_ihmrf.io.names import parse_entities
+from napari_ihmrf.io.tsv import Cell, encode_rows
+from napari_ihmrf.io.writing import locked
+from napari_ihmrf.study import dataset as top
+from napari_ihmrf.study.cluster import Failure
+from napari_ihmrf.study.cohort import Cohort, Row
+from napari_ihmrf.study.input_files import stamp
+from napari_ihmrf.study.methods import methods_paragraph
+from napari_ihmrf.study.plan import InputsInOutput
+from napari_ihmrf.study.recipe import EXTRAS_OF_EDITS, Recipe
+from napari_ihmrf.study.records import Record, recorded_results
+from napari_ihmrf.study.refresh import current_record
+from napari_ihmrf.study.report import render_report
+from napari_ihmrf.study.scan import Scan
+
+# In one file at the top, because a scan that fails may have no folder.
+_FAILURES = ".failures.json"
+
+
+class _KeptFailure(NamedTuple):
+    """A failure, kept for the tables of runs that do other scans."""
+
+    scan: str
+    subject: str
+    cause: str
+    dataset: str
+    search: str
+    labels_stamp: str
+    """If the labels change, the failure is over."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Writes the files that describe a whole study."""
+
+    recipe: Recipe
+    scans: list[Scan]
+    """All that this run found, chosen or not."""
+    inputs: InputsInOutput
+    recorded_before: frozenset[str]
+    """The stems that had a record before the scans were found. Any other is of a newer scan."""
+
+    def write(self, outcomes: dict[str, Failure | None]) -> list[dict[str, Cell]]:
+        """Take this run's outcomes by stem, `None` for a success, and return the table's rows."""
+        recipe, found = self.recipe, {scan.stem: scan for scan in self.scans}
+        # Reading and writing under one lock, the run that writes last has seen every result.
+        with locked(recipe.output, keep_lock_file=True):
+            failures = self._failures(found, outcomes)
+            recorded = [saved.stem for saved in recorded_results(recipe.output)]
+            stems = dict.fromkeys([*found, *sorted({*recorded, *failures})])
+            rows = (self._row(stem, found.get(stem), failures.get(stem)) for stem in stems)
+            cohort = Cohort([row for row in rows if row])
+            cells = [cohort.cells(row) for row in cohort.rows]
+            methods = methods_paragraph(cohort, recipe)
+            texts = {
+                top.TABLE: encode_rows([cohort.columns, *(row.values() for row in cells)]).decode(),
+                "volumes.json": top.describe_columns(cohort.columns),
+                top.METHODS: methods + "\n",
+                top.REPORT: render_report(recipe.dataset.name, cohort, methods),
+                _FAILURES: json.dumps({stem: each._asdict() for stem, each in failures.items()}),
+            }
+            top.write_texts(recipe.output, texts)
+        return cells
+
+    def _failures(
+        self, found: dict[str, Scan], outcomes: dict[str, Failure | None]
+    ) -> dict[str, _KeptFailure]:
+        """Those of this run, and those of others that still hold."""
+        failures = {}
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            stored = json.loads((self.recipe.output / _FAILURES).read_bytes())
+            failures = {stem: _KeptFailure(**each) for stem, each in stored.items()}
+        failures = {
+            stem: each
+            for stem, each in failures.items()
+            if stem not in outcomes
+            and each.labels_stamp == self._labels_stamp(stem)
+            and each.search == self.recipe.search
+            and (stem in found or self._is_another_input(each.dataset))
+        }
+        for stem, failure in outcomes.items():
+            if failure and not self._was_found_otherwise(found[stem]):
+                failures[stem] = _KeptFailure(
+                    found[stem].name,
+                    found[stem].entities["sub"],
+                    failure.cause,
+                    str(self.recipe.dataset),
+                    self.recipe.search,
+                    self._labels_stamp(stem),
+                )
+        return failures
+
+    def _row(self, stem: str, found: Scan | None, failure: _KeptFailure | None) -> Row | None:
+        if failure:
+            return Row(_named(stem, failure.scan, failure.subject), Failure(failure.cause))
+        scan = found or _named(stem)
+        saved = self.recipe.saved(scan)
+        try:
+            record = current_record(saved, self.inputs.within(saved.folder))
+        except InputError as error:
+            return Row(scan, Failure(str(error)))
+        if record is None:
+            return None
+        # This run looked where that one did, and would have found its scan.
+        has_left = (
+            not found
+            and stem in self.recorded_before
+            and record.dataset == str(self.recipe.dataset)
+            and record.search in (None, self.recipe.search)
+        )
+        if has_left and not record.edited:
+            return None
+        row = Row(scan, record, has_other_settings=self._has_other_settings(record, found))
+        if not found or (record.scan and record.dataset != str(self.recipe.dataset)):
+            row.scan = _named(stem, record.scan or "".join(record.sources[:1]), record.subject)
+        if has_left:
+            row.flags.append("It has left the input. Delete its edited labels to drop this row.")
+        if row.has_other_settings:
+            row.flags.append("It was fitted with other settings, or by another version.")
+        if record.input_changed:
+            row.flags.append("Its input has changed since the fit that was edited.")
+        if record.edited:
+            row.notes.append("Its labels were edited, and its volumes are those of the edit.")
+            if not_written := sorted(set(self.recipe.extras) - EXTRAS_OF_EDITS):
+                row.notes.append(f"No extra is made again for edits: {', '.join(not_written)}.")
+        return row
+
+    def _is_another_input(self, dataset: str) -> bool:
+        """As is the list of another job in an array."""
+        return dataset != str(self.recipe.dataset) and Path(dataset).exists()
+
+    def _was_found_otherwise(self, scan: Scan) -> bool:
+        """Whether a subject with no image for this run's pattern was finished under another."""
+        record = None if scan.sources else Record.load(self.recipe.saved(scan))
+        return bool(record and record.search != self.recipe.search)
+
+    def _has_other_settings(self, record: Record, found: Scan | None) -> bool:
+        asked = self.recipe.choices(found or _named(""))
+        # Only the input tells a scan's own mask and series.
+        unknown = () if found else ("mask", "series")
+        return any(record.choices.get(k, v) != v for k, v in asked.items() if k not in unknown)
+
+    def _labels_stamp(self, stem: str) -> str:
+        return stamp([self.recipe.saved(_named(stem)).labels_path])
+
+
+def recorded_stems(output: Path) -> frozenset[str]:
+    """The stems that have a record now."""
+    return frozenset(saved.stem for saved in recorded_results(output))
+
+
+def _named(stem: str, name: str = "", subject: str = "") -> Scan:
+    """A scan that is known only from the output folder."""
+    subject = subject or parse_entities(f"{stem}_dseg").get("sub", "")
+    return Scan(name or stem, {"sub": subject}, stem=stem)
