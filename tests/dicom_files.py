@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.uid import EnhancedMRImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 PATIENT = {
     "PatientName": "Zyxwv^Quentin",
@@ -15,8 +15,11 @@ AFFINE = np.array([[0, 0.6, 2.4, 10], [-1.5, 0, 0, 20], [0, -0.8, 1.8, -30], [0,
 """Oblique, from (column, row, slice) to RAS."""
 
 
-def write_series(folder, data, affine=AFFINE, *, edit=None, **attributes) -> list[Path]:
-    """One file for each slice of data[column, row, slice], named and numbered in no order."""
+def write_series(folder, data, affine=AFFINE, *, edit=None, name=None, **attributes) -> list[Path]:
+    """One file for each slice of data[column, row, slice], numbered in no order.
+
+    The names are in no order either, unless `name` is a format for the slice's index.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     lps = np.diag([-1, -1, 1, 1]) @ affine
     sizes = np.linalg.norm(lps[:3, :3], axis=0)
@@ -46,6 +49,42 @@ def write_series(folder, data, affine=AFFINE, *, edit=None, **attributes) -> lis
         )
         if edit:
             edit(dataset, index)
-        paths.append(folder / f"{number}{dataset.SOPInstanceUID[-12:]}")
+        paths.append(folder / (name or f"{number}{dataset.SOPInstanceUID[-12:]}").format(index))
         dataset.save_as(paths[-1], enforce_file_format=True)
     return paths
+
+
+def item(**attributes) -> list[Dataset]:
+    """A sequence of one item."""
+    dataset = Dataset()
+    dataset.update(attributes)
+    return [dataset]
+
+
+def write_enhanced(path, frames, **attributes) -> Path:
+    """An axial multi-frame file at 1 mm, from (values[column, row], height, functional groups)."""
+    (dataset,) = item(
+        SOPClassUID=EnhancedMRImageStorage,
+        Modality="MR",
+        StudyInstanceUID="1.2.3",
+        FrameOfReferenceUID="1.2.4",
+        SeriesInstanceUID="1.9",
+        SeriesNumber=5,
+        **PATIENT,
+        **attributes,
+    )
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    dataset.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlaneOrientationSequence=item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0]),
+            PixelMeasuresSequence=item(PixelSpacing=[1, 1]),
+            PlanePositionSequence=item(ImagePositionPatient=[0, 0, int(height)]),
+            **groups,
+        )[0]
+        for _, height, groups in frames
+    ]
+    pixels = np.array([values.T for values, _, _ in frames], np.int16)
+    dataset.set_pixel_data(pixels if len(frames) > 1 else pixels[0], "MONOCHROME2", 16)
+    dataset.save_as(path, enforce_file_format=True)
+    return path

@@ -7,6 +7,7 @@ from napari_ihmrf.errors import (
     Cancelled,
     ConvergenceWarning,
     InputError,
+    InputWarning,
     ResampledWarning,
     WholeHeadWarning,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "ConvergenceWarning",
     "GraphSegmentation",
     "InputError",
+    "InputWarning",
     "Progress",
     "ResampledWarning",
     "Segmentation",

@@ -20,6 +20,10 @@ class ConvergenceWarning(UserWarning):
     """The fit met a limit, of sweeps or of segments, before it had settled."""
 
 
+class InputWarning(UserWarning):
+    """An input was read, but something about its files or its header should be checked."""
+
+
 class ResampledWarning(UserWarning):
     """A mask or channel was interpolated onto the first channel's grid."""
 

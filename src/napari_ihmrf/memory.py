@@ -8,6 +8,19 @@ from napari_ihmrf.resources import free_memory
 
 MOST_VOXELS = 2**31
 MOST_CHANNELS = 32
+# Of volumes in a file. It is also the most that NIfTI-1 can hold along one axis.
+MOST_VOLUMES = 2**15 - 1
+BEST_DEFLATE_RATIO = 1032
+"""DEFLATE cannot shrink anything further, so a smaller file than this allows is truncated."""
+
+
+def check_count(count: int, things: str, name: str) -> None:
+    """Refuse a header's count of volumes or frames before anything is made for each."""
+    if count > MOST_VOLUMES:
+        raise InputError(
+            f"{name} holds {count:,} {things}, past the limit of {MOST_VOLUMES:,}. If its header "
+            "is right, save those that you need in a file of their own."
+        )
 
 
 def check_voxels(shape: Sequence[int], bytes_per_voxel: int, name: str) -> None:

@@ -51,3 +51,9 @@ def test_paths_that_hold_no_image_are_named(tmp_path, name, message):
         (tmp_path / text).write_text("hello " * 99)
     with pytest.raises(InputError, match=message):
         load_volume(tmp_path / name)
+
+
+@pytest.mark.parametrize("keywords", [{"channel_axis": 1.0}, {"mask": "~nobody-here/mask.nii"}])
+def test_odd_arguments_are_input_errors(phantom, keywords):
+    with pytest.raises(InputError, match=r"whole number|does not exist"):
+        segment_volume(phantom.image, **keywords)

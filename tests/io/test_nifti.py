@@ -65,7 +65,7 @@ def test_every_kind_of_file_gives_unscaled_labels_on_its_grid(tmp_path, name, ki
 @pytest.mark.parametrize(("qform_code", "sform_code"), [(1, 2), (1, 0), (0, 0)])
 def test_both_forms_are_kept_and_the_description_is_not(tmp_path, qform_code, sform_code):
     source = nib.Nifti1Image(SMALL.image, None)
-    source.header.set_qform(np.diag([2, 2, 2, 1]), qform_code)
+    source.header.set_qform(np.diag([1, 1.5, 2, 1]), qform_code)
     source.header.set_sform(OBLIQUE, sform_code)
     source.header["descrip"] = b"Jane Doe"
     nib.save(source, tmp_path / "in.nii")

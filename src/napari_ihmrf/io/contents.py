@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_ihmrf.errors import InputError
+from napari_ihmrf.errors import InputError, InputWarning
 from napari_ihmrf.io.volume import Volume
 
 _MOST_LISTED = 40
@@ -20,17 +20,26 @@ class Entry:
     description: str
     shape: tuple[int, ...]
     read: Callable[[], Volume] = field(repr=False)
-    aliases: tuple[str, ...] = ()
-    """What else may pick it, unless that also fits another."""
+    aliases: tuple[str, ...] = field(default=(), repr=False)
+    """Other values of `series=` that match it: a DICOM series' number, UID and description."""
     is_localiser: bool = False
     is_only: bool = False
     """Whether its path gives this volume without `series`."""
     files: tuple[Path, ...] = field(default=(), repr=False)
-    """Those of a DICOM volume."""
+    """Those of a DICOM volume, with any damaged ones of its series."""
     series_uid: str = field(default="", repr=False)
+    spacing_problem: str = ""
+    """Why its header's voxel size cannot be trusted, and how to repair it."""
 
-    def load(self) -> Volume:
-        """Read the volume, and note which of several it is."""
+    def load(self, *, needs_spacing: bool = True) -> Volume:
+        """Read the volume, and note which of several it is.
+
+        A caller that knows the voxel size does not need the header's, and so is not refused.
+        """
+        if self.spacing_problem and needs_spacing:
+            raise InputError(
+                f"{self.spacing_problem} Or give the voxel size as spacing (--spacing)."
+            )
         return replace(self.read(), series=None if self.is_only else self.key)
 
     def __str__(self) -> str:
@@ -70,14 +79,16 @@ def matching(entries: list[Entry], series: str | int | None) -> list[Entry]:
 
 @contextmanager
 def reading(path: Path | str) -> Iterator[None]:
-    """Report a failure to read a file as the user's to put right.
+    """Raise an `InputError` that names the file for any failure to read it.
 
     On a damaged file the libraries raise almost any kind of exception.
     """
     try:
         yield
-    except InputError:
+    except (InputError, InputWarning):
         raise
+    except MemoryError:
+        raise InputError(f"Memory ran out while reading {path}. Crop or downsample it.") from None
     except Exception as error:
         cause = " ".join(str(error).split())[-300:] or type(error).__name__
         raise InputError(

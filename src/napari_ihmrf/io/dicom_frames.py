@@ -1,86 +1,62 @@
-"""The 2D frames in a DICOM file, classic, enhanced or mosaic, and their values."""
+"""Opens DICOM files and decodes their frames, keeping header values out of errors and logs."""
 
-import math
+import logging
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom.dataset import Dataset
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.encaps import generate_frames
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian, JPEGExtended12Bit
+from pydicom.valuerep import STANDARD_VR
 
-from napari_ihmrf.arrays import Array, FloatArray
+from napari_ihmrf.arrays import Array
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.io.contents import reading
+from napari_ihmrf.memory import check_voxels
 
-# What tells apart frames at one position: the functional group, if any, and the attribute in it.
-_CONTRAST: dict[str, list[tuple[str | None, str]]] = {
-    "type": [("MRImageFrameTypeSequence", "FrameType"), (None, "ImageType")],
-    "component": [("MRImageFrameTypeSequence", "ComplexImageComponent")],
-    "TE": [("MREchoSequence", "EffectiveEchoTime"), (None, "EchoTime")],
-    "echo": [(None, "EchoNumbers")],
-    "TI": [(None, "InversionTime")],
-    "b": [("MRDiffusionSequence", "DiffusionBValue")],
-    "time point": [
-        ("FrameContentSequence", "TemporalPositionIndex"),
-        (None, "TemporalPositionIdentifier"),
-    ],
-}
-# Without a preamble, a file starts with a tag of group 2 or 8.
-_BARE_STARTS = (b"\x02\x00", b"\x08\x00")
-
-
-@dataclass(frozen=True)
-class Frame:
-    """One slice. It holds nothing that names the patient."""
-
-    path: Path
-    index: int
-    """In a multi-frame file."""
-    series: tuple[str, str, str]
-    """UID, number and description."""
-    instance: tuple[int, int, str]
-    """Acquisition number, instance number and UID."""
-    contrast: tuple[tuple[str, str], ...]
-    is_localiser: bool
-    shape: tuple[int, int]
-    """Rows and columns."""
-    position: FloatArray | None
-    """Of the first pixel, in LPS mm."""
-    steps: FloatArray
-    """In LPS mm, to the next column and to the next row."""
-    thickness: float
-    rescale: tuple[float, float]
-    corner: tuple[int, int] = (0, 0)
-    """Of a tile in a mosaic."""
+PREFIX_LENGTH = 132
+"""Of the preamble and the letters DICM."""
 
 
 def is_dicom(path: Path) -> bool:
     """Whether a file begins as DICOM does."""
     with path.open("rb") as file:
-        start = file.read(132)
-    return start[128:] == b"DICM" or (start[:2] in _BARE_STARTS and start[3:4] == b"\0")
+        start = file.read(PREFIX_LENGTH)
+    if len(start) < PREFIX_LENGTH or start.endswith(b"DICM"):
+        return len(start) == PREFIX_LENGTH
+    # Without a preamble, a file starts with a short element near the start of group 2 or 8.
+    group, element, length = struct.unpack_from("<HHI", start)
+    is_short = start[4:6].decode("latin-1") in STANDARD_VR or length < 256
+    return group in (2, 8) and element < 256 and is_short
 
 
-def read_frames(path: Path) -> list[Frame]:
-    """The frames that a file's header describes: none, if it is a directory, report or the like."""
-    with reading(path), quietly():
-        dataset = read_header(path)
-        if dataset.get("Modality") in ("SEG", "RTDOSE"):
-            return []
-        if "Rows" not in dataset or "BitsAllocated" not in dataset:
-            kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
-            is_cut = kind and kind.name == kind and "SeriesInstanceUID" not in dataset
-            if not kind or is_cut or "Image Storage" in kind.name:
-                raise EOFError("its header ends before it describes the image")
-            return []
-        if "MOSAIC" in dataset.get("ImageType", ()):
-            return _tiles(_frame(path, dataset, 0), dataset)
-        return [_frame(path, dataset, i) for i in range(int(dataset.get("NumberOfFrames") or 1))]
+@contextmanager
+def confidentially(failure: str) -> Iterator[None]:
+    """Hide what pydicom and highdicom say, and raise `failure` in place of their exceptions.
+
+    Their warnings, logs and exceptions quote the values that they object to, such as a birth date.
+    """
+    with warnings.catch_warnings(action="ignore"), ExitStack() as restore:
+        for logger in map(logging.getLogger, ("pydicom", "highdicom")):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except Exception:
+            raise InputError(failure) from None
+
+
+def unreadable(path: Path) -> str:
+    """The message for a file that cannot be read."""
+    return (
+        f"{path} cannot be read, and may be empty, truncated or damaged. Copy or export it again."
+    )
 
 
 def read_header(path: Path, *, pixels: bool = False) -> Dataset:
@@ -94,101 +70,30 @@ def read_header(path: Path, *, pixels: bool = False) -> Dataset:
     return dataset
 
 
+def count_frames(dataset: Dataset) -> int:
+    """The number of frames that a header claims."""
+    return int(dataset.get("NumberOfFrames") or 1)
+
+
 def read_pixels(path: Path) -> Array:
     """A file's stored values, as (frame, row, column[, colour])."""
-    with reading(path), quietly():
+    with confidentially(unreadable(path)):
         dataset = read_header(path, pixels=True)
-        pixels = dataset.pixel_array
-        return pixels if int(dataset.get("NumberOfFrames") or 1) > 1 else pixels[None]
+        n_frames, syntax = count_frames(dataset), dataset.file_meta.TransferSyntaxUID
+        check_voxels((dataset.Columns, dataset.Rows, n_frames), 4, str(path))
+        if syntax == JPEGExtended12Bit and dataset.BitsStored > 8:
+            return _decode_12_bit_jpeg(dataset)
+        return dataset.pixel_array if n_frames > 1 else dataset.pixel_array[None]
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hide warnings: pydicom's quote the values that they object to, which may name the patient."""
-    with warnings.catch_warnings(action="ignore"):
-        yield
+def _decode_12_bit_jpeg(dataset: Dataset) -> Array:
+    """pydicom's only decoder for it is under the GPL."""
+    from imagecodecs import jpeg8_decode
 
-
-def _is_given(value: Any) -> bool:
-    return value not in (None, "")
-
-
-def _frame(path: Path, dataset: Dataset, index: int) -> Frame:
-    groups = [
-        *dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1],
-        *dataset.get("SharedFunctionalGroupsSequence", []),
-    ]
-
-    def find(sequence: str | None, keyword: str, default: Any = None) -> Any:
-        """An attribute from the frame's own group, the shared one, or the top level."""
-        items = [item for group in groups if sequence for item in group.get(sequence) or []]
-        values = (item.get(keyword) for item in [*items, dataset])
-        return next(filter(_is_given, values), default)
-
-    contrast = []
-    for name, places in _CONTRAST.items():
-        value: Any = next(filter(_is_given, (find(*place) for place in places)), "")
-        contrast.append(
-            (name, " ".join(value) if name == "type" and not isinstance(value, str) else str(value))
-        )
-    position = find("PlanePositionSequence", "ImagePositionPatient")
-    directions = find("PlaneOrientationSequence", "ImageOrientationPatient", [1, 0, 0, 0, 1, 0])
-    between_rows, between_columns = find("PixelMeasuresSequence", "PixelSpacing", [np.nan] * 2)
-    thickness = find("PixelMeasuresSequence", "SpacingBetweenSlices") or find(
-        "PixelMeasuresSequence", "SliceThickness"
-    )
-    return Frame(
-        path=path,
-        index=index,
-        series=(
-            str(find(None, "SeriesInstanceUID", "")),
-            str(int(find(None, "SeriesNumber", 1))),
-            str(find(None, "SeriesDescription", "")),
-        ),
-        instance=(
-            int(find(None, "AcquisitionNumber", 0)),
-            int(find(None, "InstanceNumber", 0)),
-            str(find(None, "SOPInstanceUID", path)),
-        ),
-        contrast=tuple(contrast),
-        is_localiser="LOCALIZER" in dataset.get("ImageType", ()),
-        shape=(int(dataset.Rows), int(dataset.Columns)),
-        position=None if position is None else np.array(position, float).reshape(3),
-        steps=np.array(directions, float).reshape(2, 3)
-        * [[float(between_columns)], [float(between_rows)]],
-        thickness=abs(float(thickness or 1)),
-        rescale=(
-            float(find("PixelValueTransformationSequence", "RescaleSlope") or 1),
-            float(find("PixelValueTransformationSequence", "RescaleIntercept", 0)),
-        ),
-    )
-
-
-def _tiles(mosaic: Frame, dataset: Dataset) -> list[Frame]:
-    """The slices of a Siemens mosaic, whose number and direction are in its private CSA header."""
-    from nibabel.nicom import csareader
-
-    header = csareader.get_csa_header(dataset)
-    n_slices = header and csareader.get_n_mosaic(header)
-    normal = header and csareader.get_slice_normal(header)
-    if not n_slices or normal is None or mosaic.position is None:
-        raise InputError(
-            f"{mosaic.path} is a Siemens mosaic whose private header has been removed, so its "
-            "slices cannot be placed. Export it again with its private tags."
-        )
-    side = math.ceil(math.sqrt(n_slices))
-    rows, columns = (length // side for length in mosaic.shape)
-    # The stored position is that of the whole mosaic, as if centred on the first slice.
-    first = (
-        mosaic.position
-        + np.array([mosaic.shape[1] - columns, mosaic.shape[0] - rows]) / 2 @ mosaic.steps
-    )
-    return [
-        replace(
-            mosaic,
-            shape=(rows, columns),
-            position=first + tile * mosaic.thickness * normal,
-            corner=(tile // side * rows, tile % side * columns),
-        )
-        for tile in range(n_slices)
-    ]
+    n_frames = count_frames(dataset)
+    frames = generate_frames(dataset.PixelData, number_of_frames=n_frames)
+    pixels = np.stack([jpeg8_decode(frame) for frame in frames])
+    pixels = pixels.reshape(n_frames, dataset.Rows, dataset.Columns)
+    # JPEG knows no sign, so the highest stored bit is extended to make one.
+    unused = 16 - int(dataset.BitsStored)
+    return (pixels << unused).view(np.int16) >> unused if dataset.PixelRepresentation else pixels

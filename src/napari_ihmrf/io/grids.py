@@ -44,7 +44,7 @@ def _on_grid(
         if _in_3d(volume.shape) != _in_3d(grid.shape):
             raise InputError(
                 f"{role} has shape {volume.shape}, and the image has {grid.shape}. Without an "
-                "affine for each, the shapes must be the same."
+                "orientation for each, their voxels are matched by index, so the shapes must agree."
             )
         return [array.reshape(grid.shape) for array in arrays]
 

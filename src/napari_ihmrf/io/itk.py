@@ -1,5 +1,9 @@
 """SimpleITK images, and the NRRD and MetaImage files that it reads."""
 
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,10 +11,16 @@ from typing import Any
 import numpy as np
 
 from napari_ihmrf.io.contents import Entry, reading
+from napari_ihmrf.io.units import in_mm
 from napari_ihmrf.io.volume import LPS_TO_RAS, Volume
-from napari_ihmrf.memory import check_voxels
+from napari_ihmrf.memory import check_count, check_voxels
 
-SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
+_NRRD_SUFFIXES = (".nrrd", ".nhdr")
+SUFFIXES = (*_NRRD_SUFFIXES, ".mha", ".mhd")
+
+# MetaImage's three names for the directions of the axes.
+_META_DIRECTIONS = re.compile(r"^\s*(TransformMatrix|Rotation|Orientation)\s*=", re.MULTILINE)
+_META_HEADER_LENGTH = 2**16
 
 
 def file_entries(path: Path) -> list[Entry]:
@@ -21,11 +31,35 @@ def file_entries(path: Path) -> list[Entry]:
         reader = sitk.ImageFileReader()
         reader.SetFileName(str(path))
         reader.ReadImageInformation()
-        check_voxels((*reader.GetSize(), reader.GetNumberOfComponents()), 8, str(path))
-        return image_entries(reader.Execute(), str(path))
+        sizes = (*reader.GetSize(), reader.GetNumberOfComponents())
+        check_count(math.prod(sizes[min(reader.GetDimension(), 3) :]), "volumes", str(path))
+        check_voxels(sizes, 8, str(path))
+        units, oriented = _units_and_orientation(path, reader)
+        mm, problem = in_mm(units, str(path))
+        entries = image_entries(reader.Execute(), str(path), mm_per_unit=mm, oriented=oriented)
+    return [replace(entry, spacing_problem=problem) for entry in entries]
 
 
-def image_entries(image: Any, path: str | None = None) -> list[Entry]:
+def _units_and_orientation(path: Path, reader: Any) -> tuple[list[str], bool]:
+    """The unit along each axis of space, and whether the header gives the axes' directions.
+
+    ITK ignores units, and does not say when it has made the directions up.
+    """
+    import nrrd
+
+    with path.open(encoding="utf-8", errors="replace") as file:
+        if path.suffix.lower() not in _NRRD_SUFFIXES:
+            return [], bool(_META_DIRECTIONS.search(file.read(_META_HEADER_LENGTH)))
+        # Given bytes, pynrrd drops all that is not ASCII, and so reads µm as m.
+        header = nrrd.read_header(file)
+    keys = [f"NRRD_units[{axis}]" for axis in range(min(reader.GetDimension(), 3))]
+    of_axes = [reader.GetMetaData(key) if reader.HasMetaDataKey(key) else "" for key in keys]
+    return header.get("space units", of_axes)[:3], "space directions" in header
+
+
+def image_entries(
+    image: Any, path: str | None = None, *, mm_per_unit: Sequence[float] = (), oriented: bool = True
+) -> list[Entry]:
     """The volumes in a SimpleITK image: one, its time points, or a 3D vector's components."""
     import SimpleITK as sitk  # noqa: N813
 
@@ -35,12 +69,13 @@ def image_entries(image: Any, path: str | None = None) -> list[Entry]:
     axes = np.reshape(image.GetDirection(), (n_axes, n_axes)) * image.GetSpacing()
     affine[:n_spatial, :n_spatial] = axes[:3, :3]
     affine[:n_spatial, 3] = image.GetOrigin()[:3]
+    affine[: len(mm_per_unit)] *= np.reshape(mm_per_unit, (-1, 1))
     # SimpleITK's arrays run (t, z, y, x, component); ours run (x, y, z, ...), like its indices.
     data = sitk.GetArrayFromImage(image)
     data = data.transpose(*reversed(range(n_axes)), *range(n_axes, data.ndim))
     shape, is_colour = data.shape[:n_spatial], n_axes == 2 and n_components > 1
     volumes = [data] if is_colour else list(np.moveaxis(data.reshape(*shape, -1, order="F"), -1, 0))
-    return [
-        Entry(str(number), "", shape, partial(Volume, volume, LPS_TO_RAS @ affine, is_colour, path))
-        for number, volume in enumerate(volumes, 1)
-    ]
+    make = partial(
+        Volume, affine=LPS_TO_RAS @ affine, has_channels=is_colour, path=path, oriented=oriented
+    )
+    return [Entry(str(n), "", shape, partial(make, volume)) for n, volume in enumerate(volumes, 1)]

@@ -11,16 +11,14 @@ import numpy as np
 from nibabel.spatialimages import SpatialImage
 
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.io import itk, nifti, pictures
+from napari_ihmrf.io import itk, nifti
 from napari_ihmrf.io.contents import Entry, choose, mark_only, matching
+from napari_ihmrf.io.formats import SUFFIXES, reader_for
 from napari_ihmrf.io.grids import same_grid
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.memory import MOST_CHANNELS
 
 PathLike = str | os.PathLike[str]
-
-_READERS = (nifti, itk, pictures)
-SUFFIXES = tuple(suffix for reader in _READERS for suffix in reader.SUFFIXES)
 
 
 def load_volume(path: PathLike, *, series: str | int | None = None) -> Volume:
@@ -39,12 +37,11 @@ def load_volume(path: PathLike, *, series: str | int | None = None) -> Volume:
 
 def list_volumes(path: PathLike) -> list[Entry]:
     """The volumes at a path."""
-    path = Path(path).expanduser()
+    path = Path(os.path.expanduser(path))  # noqa: PTH111  (Path's raises on an unknown user)
     if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
         raise InputError(f"{path} does not exist. Check the path.")
-    for reader in _READERS:
-        if path.is_file() and path.name.lower().endswith(reader.SUFFIXES):
-            return mark_only(reader.file_entries(path))
+    if path.is_file() and (read_entries := reader_for(path)):
+        return mark_only(read_entries(path))
     from napari_ihmrf.io import dicom  # pydicom is slow to import
 
     if entries := dicom.entries(path):
@@ -66,6 +63,8 @@ def as_volume(
     channel_axis: int | None = None,
 ) -> Volume:
     """A path, an array, a nibabel or SimpleITK image, or a `Volume`, as a `Volume`."""
+    if not isinstance(channel_axis, int | np.integer | None):
+        raise InputError(f"channel_axis must be a whole number or None, not {channel_axis!r}.")
     entries = _entries(source)
     if entries is None:
         volume = source if isinstance(source, Volume) else _from_array(source, channel_axis)
@@ -74,11 +73,12 @@ def as_volume(
         if channel_axis is None:
             # A single image needs no series, so one given for the other channels does it no harm.
             is_single = len(entries) == 1 and not entries[0].aliases
-            volume = choose(entries, None if is_single else series, name).load()
-        else:
-            volume = _as_channels(
-                matching(entries, series) or [choose(entries, series, name)], channel_axis, name
+            volume = choose(entries, None if is_single else series, name).load(
+                needs_spacing=spacing is None
             )
+        else:
+            chosen = matching(entries, series) or [choose(entries, series, name)]
+            volume = _as_channels(chosen, channel_axis, name, needs_spacing=spacing is None)
     return volume if spacing is None else _with_spacing(volume, spacing)
 
 
@@ -113,13 +113,15 @@ def _from_array(source: Any, channel_axis: int | None) -> Volume:
     return Volume(data, np.eye(4), channel_axis is not None, oriented=False)
 
 
-def _as_channels(entries: list[Entry], channel_axis: int, name: str) -> Volume:
+def _as_channels(
+    entries: list[Entry], channel_axis: int, name: str, *, needs_spacing: bool
+) -> Volume:
     if len(entries) > MOST_CHANNELS:
         raise InputError(
             f"{name} holds {len(entries)} volumes, and the limit is {MOST_CHANNELS} channels. "
             "Pick one with series."
         )
-    first, *others = (entry.read() for entry in entries)
+    first, *others = (entry.load(needs_spacing=needs_spacing) for entry in entries)
     if channel_axis not in (-1, len(first.shape)):
         raise InputError(f"The channels of {name} lie along its last axis. Use channel_axis=-1.")
     if not all(same_grid(first, other) for other in others):
@@ -128,7 +130,7 @@ def _as_channels(entries: list[Entry], channel_axis: int, name: str) -> Volume:
             "as a list."
         )
     channels = [channel for volume in (first, *others) for channel in volume.channels]
-    return replace(first, data=np.stack(channels, axis=-1), has_channels=True)
+    return replace(first, data=np.stack(channels, axis=-1), has_channels=True, series=None)
 
 
 def _with_spacing(volume: Volume, spacing: float | Sequence[float]) -> Volume:
@@ -143,5 +145,5 @@ def _with_spacing(volume: Volume, spacing: float | Sequence[float]) -> Volume:
             f"spacing must be one positive size in mm, or {n_axes} of them, not {spacing!r}."
         )
     affine = volume.affine.copy()
-    affine[:3, :n_axes] *= sizes / np.array(volume.spacing)
-    return replace(volume, affine=affine, header=None, dicom_frames=())
+    affine[:3, :n_axes] *= sizes / np.linalg.norm(affine[:3, :n_axes], axis=0)
+    return replace(volume, affine=affine, header=None, physical_spacing=None, dicom_frames=())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from napari_ihmrf.io.load import SUFFIXES
+from napari_ihmrf.io.formats import SUFFIXES
 from napari_ihmrf.io.volume import Volume
 
 _BIDS_NAME = re.compile(r"(sub-[^_]+(?:_[a-z]+-[^_]+)*)_([^\W_]+)")

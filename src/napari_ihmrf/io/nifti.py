@@ -15,15 +15,12 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from napari_ihmrf.arrays import Array
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import Entry, reading
+from napari_ihmrf.io.nifti_geometry import Geometry, read_geometry
 from napari_ihmrf.io.volume import Volume
-from napari_ihmrf.memory import check_voxels
+from napari_ihmrf.memory import BEST_DEFLATE_RATIO, check_count, check_voxels
 
 SUFFIXES = (".nii", ".nii.gz", ".hdr", ".img", ".hdr.gz", ".img.gz", ".mgz", ".mgh")
 
-# By the low three bits of xyzt_units. Any other code is taken as mm.
-_MM_PER_UNIT = {1: 1000.0, 3: 0.001}
-# DEFLATE cannot shrink anything further than this.
-_BEST_COMPRESSION = 1032
 _GEOMETRY = (
     "pixdim", "xyzt_units", "dim_info", "qform_code", "quatern_b", "quatern_c", "quatern_d",
     "qoffset_x", "qoffset_y", "qoffset_z", "sform_code", "srow_x", "srow_y", "srow_z",
@@ -43,11 +40,20 @@ def image_entries(image: Any, path: str | None = None) -> list[Entry]:
     if min(shape, default=0) < 1:
         raise InputError(f"{name} has shape {shape}, and holds no voxels.")
     check_voxels(shape[:3], 2 * image.get_data_dtype().itemsize, name)
+    n_volumes = math.prod(shape[3:])
+    check_count(n_volumes, "volumes", name)
     if path:
         _check_length(image, name)
+    geometry = read_geometry(image, name)
     return [
-        Entry(str(index + 1), "", shape[:3], partial(_read, image, index, path))
-        for index in range(math.prod(shape[3:]))
+        Entry(
+            str(index + 1),
+            "",
+            shape[:3],
+            partial(_read, image, geometry, index, path),
+            spacing_problem=geometry.spacing_problem,
+        )
+        for index in range(n_volumes)
     ]
 
 
@@ -83,36 +89,36 @@ def _check_length(image: Any, name: str) -> None:
     file = Path(image.file_map["image"].filename)
     compressed = file.suffix.lower() in (".gz", ".mgz")
     needed = math.prod(map(int, image.shape)) * image.get_data_dtype().itemsize
-    if needed > file.stat().st_size * (_BEST_COMPRESSION if compressed else 1):
+    if needed > file.stat().st_size * (BEST_DEFLATE_RATIO if compressed else 1):
         raise InputError(
             f"{name} is truncated: its header promises {needed:,} bytes of voxels, and the file "
             f"has {file.stat().st_size:,} in all. Copy or export it again."
         )
 
 
-def _read(image: Any, index: int, path: str | None) -> Volume:
+def _read(image: Any, geometry: Geometry, index: int, path: str | None) -> Volume:
     with reading(path or "The image"):
         data = _voxels(image, index)
-        is_nifti = isinstance(image.header, nib.Nifti1Header)
-        affine = image.header.get_best_affine() if image.affine is None else image.affine
-        # An image in memory may have been moved since its header was written.
-        header = (
-            image.header
-            if is_nifti and np.allclose(image.header.get_best_affine(), affine)
-            else None
-        )
-        scale = _MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0) if is_nifti else 1.0
-        is_colour = data.dtype.names is not None
-        if is_colour:
-            data = structured_to_unstructured(data)[..., :3]
-        return Volume(data, np.diag([scale] * 3 + [1]) @ affine, is_colour, path, header=header)
+    is_colour = data.dtype.names is not None
+    return Volume(
+        structured_to_unstructured(data)[..., :3] if is_colour else data,
+        geometry.affine,
+        is_colour,
+        path,
+        header=geometry.header,
+        oriented=geometry.oriented,
+        physical_spacing=geometry.physical_spacing,
+    )
 
 
 def _voxels(image: Any, index: int) -> Array:
     source, shape = image.dataobj, image.shape
     if type(source) is not ArrayProxy or not isinstance(source.file_like, str):
         return np.asarray(source[(..., *np.unravel_index(index, shape[3:], order="F"))])
-    start = source.offset + index * math.prod(map(int, shape[:3])) * source.dtype.itemsize
+    # nibabel takes a vox_offset of 0 literally. In a .nii file it means after the header.
+    is_single_file = isinstance(image, nib.Nifti1Image)
+    offset = source.offset or (image.header.single_vox_offset if is_single_file else 0)
+    start = offset + index * math.prod(map(int, shape[:3])) * source.dtype.itemsize
     layout = (shape[:3], source.dtype, start, source.slope, source.inter)
     if not source.file_like.lower().endswith((".gz", ".mgz")):
         return np.asarray(ArrayProxy(source.file_like, layout, mmap=False))

@@ -1,5 +1,6 @@
 """An image and where it lies. Every reader returns this."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,8 @@ class Volume:
     """For each slice of a DICOM series, where it came from."""
     oriented: bool = True
     """Whether the affine's directions are anatomical. An array's or a picture's are not."""
+    physical_spacing: tuple[float, float, float] | None = None
+    """The voxel size in mm, where `affine` leads to a scaled space such as a template's."""
 
     def __post_init__(self) -> None:
         data = _real_numbers(np.asarray(self.data), self.name)
@@ -62,17 +65,21 @@ class Volume:
 
     @property
     def is_colour_picture(self) -> bool:
-        """Whether it is flat, has channels, and lies nowhere in a body."""
+        """Whether it is 2D, has channels, and has no anatomical orientation."""
         return self.has_channels and not self.oriented and len(self.shape) == 2
 
     @property
     def spacing(self) -> tuple[float, ...]:
         """The voxel size along each axis, in mm."""
+        if self.physical_spacing:
+            return self.physical_spacing[: len(self.shape)]
         return tuple(np.linalg.norm(self.affine[:3, : len(self.shape)], axis=0).tolist())
 
     @property
     def voxel_ml(self) -> float:
         """Of one voxel. In a tilted stack it is less than the product of the sides."""
+        if self.physical_spacing:
+            return math.prod(self.physical_spacing) / 1000
         return float(abs(np.linalg.det(self.affine[:3, :3]))) / 1000
 
 
@@ -82,6 +89,9 @@ def _real_numbers(data: Array, name: str) -> Array:
     if data.dtype.kind not in "uif":
         remedy = " Take its magnitude first." * (data.dtype.kind == "c")
         raise InputError(f"{name} holds {data.dtype} values, and must hold real numbers.{remedy}")
+    if data.dtype.char == "e":
+        # Neither numba nor scipy.ndimage takes half precision.
+        return data.astype(np.float32)
     return data.astype(data.dtype.newbyteorder("="), copy=False)
 
 

@@ -19,7 +19,8 @@ from qtpy.QtWidgets import (
 
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import Entry, matching
-from napari_ihmrf.io.load import SUFFIXES, list_volumes
+from napari_ihmrf.io.formats import SUFFIXES
+from napari_ihmrf.io.load import list_volumes
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.plugin.form import Form
 from napari_ihmrf.plugin.jobs import Jobs

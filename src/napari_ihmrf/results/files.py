@@ -44,10 +44,19 @@ def check_folder(
     inputs: Inputs, folder: Path, extras: Collection[Extra], *, overwrite: bool
 ) -> None:
     """Refuse, before the fit, a folder in which saving would fail."""
-    _check_extras(inputs, extras)
+    check_possible(inputs, extras)
     names = [inputs.stem + ending for ending in (LABELS, TABLE, SIDECAR)]
     names += [name for extra in extras if (name := _single_file(inputs.stem, extra))]
     check_destination(folder, names, inputs.paths, overwrite=overwrite)
+
+
+def check_possible(inputs: Inputs, extras: Collection[Extra]) -> None:
+    """Refuse, before the fit, extras that cannot be made from these inputs."""
+    _check_extras(inputs, extras)
+    if "dicom-seg" in extras:
+        from napari_ihmrf.io.dicom_seg import check_source
+
+        check_source(inputs.grid)
 
 
 def save_result(
