@@ -15,7 +15,7 @@ from sklearn.mixture import BayesianGaussianMixture
 from benchmarks import photographs
 from benchmarks.photographs import HELD_OUT, MSRC_CLASSES
 from napari_ihmrf import segment_volume
-from napari_ihmrf.model.kernels.run import Run
+from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.preprocess.features.describe import Description
 from napari_ihmrf.table import COLOURS
@@ -30,7 +30,7 @@ MODELS = {
 def features(rgb: np.ndarray) -> np.ndarray:
     """What our models see, with a row for each pixel."""
     lattice = Lattice(np.ones(rgb.shape[:2], bool), (1, 1), None)
-    description = Description(lattice, list(np.moveaxis(rgb, -1, 0)), Run(), is_rgb=True)
+    description = Description(lattice, list(np.moveaxis(rgb, -1, 0)), Executor(), is_rgb=True)
     return description.at_voxels().T.reshape(len(lattice), -1)
 
 

@@ -71,7 +71,7 @@ def test_bad_input_exits_2_with_one_line(scan, tmp_path, capsys, options, messag
 
 
 def test_a_folder_that_cannot_be_written_fails_before_the_fit(scan, capsys, monkeypatch):
-    monkeypatch.setattr("napari_ihmrf.segment.segment_inputs", None)
+    monkeypatch.setattr("napari_ihmrf.segment.segment_subject", None)
     assert run("segment", scan, "-o", scan / "out") == 2
     assert "Cannot write" in capsys.readouterr().err
 

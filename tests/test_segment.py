@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numba.core import caching, event
 
 from napari_ihmrf import Cancelled, ConvergenceWarning, InputError, Settings, segment_volume
-from napari_ihmrf.model import field
+from napari_ihmrf.model import mean_field
 from napari_ihmrf.model.kernels.compiled import kernel
 from napari_ihmrf.phantoms import make_phantom
 from napari_ihmrf.samples import sample_path
@@ -208,7 +208,7 @@ def test_no_dtype_layout_or_count_compiles_again(phantom, result):
             assert segment_volume(image, n_segments=5).fractions.any()
         assert segment_volume([frozen, frozen[::-1]], bias_field=True).table
     assert [each.data["dispatcher"] for _, each in recorder.buffer] == []
-    assert len(field._visit.signatures) == 1
+    assert len(mean_field._visit.signatures) == 1
 
 
 def test_kernels_run_where_no_cache_can_be_written(monkeypatch):

@@ -8,15 +8,15 @@ from scipy import sparse
 
 from napari_ihmrf.arrays import Array, LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
+from napari_ihmrf.fitting.segments import class_parameters, label_by_brightness
 from napari_ihmrf.memory import MOST_CHANNELS
-from napari_ihmrf.model.engine import Engine
-from napari_ihmrf.model.fit import Parameters, number_rows
-from napari_ihmrf.model.image import Image
-from napari_ihmrf.model.kernels.run import start_run
-from napari_ihmrf.model.posterior import NOTHING
-from napari_ihmrf.model.scene import prepare
+from napari_ihmrf.model.inference import find_classes, fit_labels
+from napari_ihmrf.model.kernels.executor import start_executor
+from napari_ihmrf.model.observations import observe
 from napari_ihmrf.model.sites.sparse import SparseGraph
-from napari_ihmrf.progress import ProgressCallback
+from napari_ihmrf.model.standardise import StandardisedImage
+from napari_ihmrf.progress import ProgressCallback, reporting_to
+from napari_ihmrf.results.fit import Parameters
 from napari_ihmrf.settings import Settings
 
 _FOR_IMAGES = {"connectivity", "bias_field", "features", "superpixels"}
@@ -67,23 +67,22 @@ def segment_graph(
         )
     weights = _checked_weights(adjacency, len(values))[finite][:, finite]
     graph = SparseGraph(weights, np.where(finite, np.cumsum(finite) - 1, -1))
-    with start_run(chosen.threads, progress) as run:
-        scene = prepare(Image(graph, list(values[finite][graph.nodes].T)), chosen, run)
-        fit = Engine(scene, NOTHING, chosen).fit(chosen.n_segments, run)
+    with reporting_to(progress), start_executor(chosen.threads) as executor:
+        image = StandardisedImage(graph, list(values[finite][graph.nodes].T))
+        observations = observe(image, chosen, executor)
+        search = find_classes(observations, chosen, executor)
+        posterior = fit_labels(observations, search, chosen.n_segments, chosen, executor)
 
-    field = fit.field
-    label_of_row, labels = number_rows(
-        field.rows, scene.values[0], field.n_rows, keep_empty=bool(chosen.n_segments)
+    labels, marginals = label_by_brightness(
+        posterior.marginals, observations.values[0], keep_empty=bool(chosen.n_segments)
     )
-    kept = np.argsort(label_of_row)[np.count_nonzero(label_of_row == 0) :]
-    beliefs = field.probabilities()[kept]
     return GraphSegmentation(
         graph.to_image(labels),
-        np.array([graph.to_image(row) for row in beliefs / beliefs.sum(axis=0)]),
-        fit.parameters(label_of_row),
-        dict(fit.evidence),
-        fit.trace,
-        fit.converged,
+        np.array([graph.to_image(row) for row in marginals.probabilities()]),
+        class_parameters(posterior, observations, marginals.label_of_segment, marginals.volumes()),
+        posterior.evidence,
+        posterior.trace,
+        posterior.converged,
     )
 
 

@@ -1,28 +1,127 @@
-"""How a fit reports its progress, and how it is cancelled."""
+"""How a segmentation reports its progress, and how it is cancelled.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+Within `reporting_to`, any code may call `report` when it begins a step, and `checkpoint` inside a
+long loop. Outside it both do nothing, so readers and models need no callback among their arguments.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+
+from napari_ihmrf.errors import Cancelled, InputError
 
 if TYPE_CHECKING:
     from napari_ihmrf.arrays import LabelArray
 
 COMPILING = "Compiling, which only the first run does"
+CHECKPOINT_SECONDS = 0.05
+"""A checkpoint calls the callback again once this long has passed since its last call."""
 
 
 @dataclass(frozen=True)
 class Progress:
-    """The state of a running fit."""
+    """The state of a running segmentation, as the `progress` callback receives it.
+
+    Attributes
+    ----------
+    stage : str
+        What is being done, in words.
+    fraction : float
+        An estimate of the work done, from 0 to 1. It never falls.
+    n_segments : int or None
+        The number of segments so far, once there is one.
+    labels : callable or None
+        Returns the labels so far, as a uint8 array on the image's grid, on the calls that have new
+        ones. Call it before the callback returns.
+    """
 
     stage: str
-    """What is being done, in words."""
     fraction: float
-    """An estimate from 0 to 1, which never falls."""
     n_segments: int | None = None
-    """The count so far, once there is one."""
     labels: Callable[[], "LabelArray"] | None = None
-    """Makes the labels so far, once there are any. Call it before the callback returns."""
 
 
 ProgressCallback = Callable[[Progress], object]
 """Called on the thread that started the fit. Returning `False` cancels it."""
+
+
+class Reporter:
+    """Passes progress to one callback, and raises `Cancelled` on every thread once it says so."""
+
+    def __init__(self, callback: ProgressCallback) -> None:
+        self._callback, self._thread = callback, threading.get_ident()
+        self._last = Progress("Starting", 0.0)
+        self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+        self._is_cancelled = False
+
+    def report(
+        self,
+        stage: str,
+        goal: float,
+        n_segments: int | None,
+        labels: Callable[[], "LabelArray"] | None,
+    ) -> None:
+        """See the function `report`."""
+        if threading.get_ident() == self._thread:
+            fraction = self._last.fraction + max(goal - self._last.fraction, 0) / 4
+            self._call(Progress(stage, fraction, n_segments, labels))
+        self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """See the function `checkpoint`."""
+        if threading.get_ident() == self._thread and time.monotonic() >= self._next_checkpoint:
+            self._call(self._last)
+        if self._is_cancelled:
+            raise Cancelled("The segmentation was cancelled.")
+
+    def _call(self, progress: Progress) -> None:
+        # The labels may be half updated at a checkpoint, so they are offered only once.
+        self._last = replace(progress, labels=None)
+        # The callback may itself pass a checkpoint, as it makes the labels.
+        self._next_checkpoint = math.inf
+        self._is_cancelled = self._is_cancelled or self._callback(progress) is False
+        self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+
+
+_reporter: ContextVar[Reporter | None] = ContextVar("reporter", default=None)
+
+
+@contextmanager
+def reporting_to(callback: ProgressCallback | None) -> Iterator[None]:
+    """Send the block's progress to a callback, if there is one."""
+    if callback is not None and not callable(callback):
+        raise InputError(
+            f"progress must be a function that takes a Progress, or None, not {callback!r}."
+        )
+    token = _reporter.set(None if callback is None else Reporter(callback))
+    try:
+        yield
+    finally:
+        _reporter.reset(token)
+
+
+def is_reporting() -> bool:
+    """Whether a callback is listening."""
+    return _reporter.get() is not None
+
+
+def report(
+    stage: str,
+    goal: float,
+    n_segments: int | None = None,
+    labels: Callable[[], "LabelArray"] | None = None,
+) -> None:
+    """Report one of an unknown number of steps towards the fraction `goal` of the whole work."""
+    if reporter := _reporter.get():
+        reporter.report(stage, goal, n_segments, labels)
+
+
+def checkpoint() -> None:
+    """Give the user the chance to cancel. It is cheap enough for every turn of a Python loop."""
+    if reporter := _reporter.get():
+        reporter.checkpoint()

@@ -1,12 +1,14 @@
-"""The whole method: read, mask, fit, and describe the result."""
+"""The whole method: read the subject, prepare its voxels, fit the model, describe the result."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from napari_ihmrf.fitting import Fitter
-from napari_ihmrf.preprocess.read import Inputs, read_inputs
-from napari_ihmrf.progress import ProgressCallback
-from napari_ihmrf.results.segmentation import Segmentation
+from napari_ihmrf.fitting.intensity import fit_by_intensity
+from napari_ihmrf.fitting.prepare import prepare
+from napari_ihmrf.model.kernels.executor import start_executor
+from napari_ihmrf.preprocess.subject import Subject, read_subject
+from napari_ihmrf.progress import ProgressCallback, reporting_to
+from napari_ihmrf.results.segmentation import Segmentation, describe
 from napari_ihmrf.settings import Features, Model, Process, Settings
 
 
@@ -80,14 +82,25 @@ def segment_volume(
         threads=threads,
         seed=seed,
     )
-    inputs = read_inputs(
-        source, mask, series, spacing, channel_axis, only_slice, priors, threads=settings.threads
-    )
-    return segment_inputs(inputs, settings, progress)
+    with reporting_to(progress):
+        subject = read_subject(
+            source,
+            mask,
+            series,
+            spacing,
+            channel_axis,
+            only_slice,
+            priors,
+            threads=settings.threads,
+        )
+    return segment_subject(subject, settings, progress)
 
 
-def segment_inputs(
-    inputs: Inputs, settings: Settings, progress: ProgressCallback | None = None
+def segment_subject(
+    subject: Subject, settings: Settings, progress: ProgressCallback | None = None
 ) -> Segmentation:
     """Segment what has already been read."""
-    return Segmentation(inputs, settings, Fitter(inputs, settings), progress)
+    with reporting_to(progress), start_executor(settings.threads) as executor:
+        prepared = prepare(subject, settings, executor)
+        fit = fit_by_intensity(subject, prepared, settings, executor)
+    return describe(subject, settings, fit, progress)

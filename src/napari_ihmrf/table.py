@@ -7,8 +7,6 @@ import numpy as np
 
 from napari_ihmrf.arrays import Array, FloatArray
 
-TISSUES = ("CSF", "GM", "WM")
-
 # The colour-blind-safe sets of Okabe and Ito, then of Paul Tol.
 COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#56b4e9", "#d55e00", "#332288",
@@ -17,23 +15,37 @@ COLOURS = (
 
 
 class Segment(NamedTuple):
-    """One row of the table."""
+    """One row of a result's table.
+
+    Attributes
+    ----------
+    label : int
+        The segment's number in the label image, from 1.
+    name : str
+        A tissue's name, or "segment 1" and so on.
+    voxels : int
+        How many voxels carry the label.
+    volume_ml : float
+        The sum of its partial-volume fractions, in mL. A 2D array counts as 1 mm thick.
+    share : float
+        Its part of the volume of all segments, from 0 to 1.
+    mean : tuple of float
+        The mean of its voxels in each channel, after bias correction, in the input's units.
+    sd : tuple of float
+        Their standard deviation, likewise.
+    """
 
     label: int
     name: str
     voxels: int
-    """That carry the label."""
     volume_ml: float
-    """From the partial-volume fractions. A 2D array counts as 1 mm thick."""
     share: float
-    """Of the volume of all segments."""
     mean: tuple[float, ...]
-    """Of the labelled voxels in each channel, after bias correction."""
     sd: tuple[float, ...]
 
     @property
     def colour(self) -> str:
-        """As #rrggbb."""
+        """str: The label's colour, as #rrggbb."""
         return label_colour(self.label)
 
 
@@ -84,13 +96,6 @@ def tabulate(
         )
         for k, label in enumerate(numbers)
     ]
-
-
-def totals_ml(table: list[Segment]) -> dict[str, float]:
-    """The volume of all segments and, if the tissues are named, of the brain: GM and WM."""
-    volumes = {row.name: row.volume_ml for row in table}
-    brain = {"brain": volumes["GM"] + volumes["WM"]} if {"GM", "WM"} <= set(volumes) else {}
-    return brain | {"total": sum(row.volume_ml for row in table)}
 
 
 def volume_in_words(ml: float) -> str:

@@ -8,7 +8,7 @@ from benchmarks import anatomy, datasets
 from napari_ihmrf import InputError, WholeHeadWarning, load_volume, segment_volume
 from napari_ihmrf.io.grids import mask_on_grid
 from napari_ihmrf.phantoms import make_phantom
-from napari_ihmrf.preprocess.read import read_inputs
+from napari_ihmrf.preprocess.subject import read_subject
 from napari_ihmrf.samples import sample_path
 
 
@@ -34,7 +34,7 @@ def test_by_default_a_head_loses_its_air_and_gets_no_names(head):
 
 def test_a_stripped_scan_passes_through():
     np.testing.assert_array_equal(
-        read_inputs(sample_path(), "brain").mask, load_volume(sample_path()).data > 0
+        read_subject(sample_path(), "brain").mask, load_volume(sample_path()).data > 0
     )
 
 
@@ -86,7 +86,7 @@ def test_the_users_maps_help_in_any_order_scale_or_form(tmp_path):
 def test_a_real_head_from_dicom(data):
     result = segment_volume(data / anatomy.PHILIPS, mask="brain")
     reference = mask_on_grid(
-        load_volume(data / "heads/philips_t1_brainmask.nii.gz"), result.inputs.grid
+        load_volume(data / "heads/philips_t1_brainmask.nii.gz"), result.subject.grid
     )
     assert datasets.dice(result.labels > 0, reference) >= 0.95
     assert result.names == ["CSF", "GM", "WM"]
@@ -94,7 +94,7 @@ def test_a_real_head_from_dicom(data):
 
 def test_a_real_t2_head_under_a_turn_a_field_and_noise(data):
     plain, *others = (
-        read_inputs(each, "brain").mask
+        read_subject(each, "brain").mask
         for _, each in anatomy.variants(load_volume(data / "heads/T2w.nii.gz"))
     )
     assert 1100 < plain.sum() * 0.002 < 1600

@@ -179,5 +179,5 @@ def test_a_dicom_segmentation_lies_on_any_kind_of_source(data, tmp_path, name, s
     )
     volume = Volume(saved.array, saved.get_affine("RAS"))
     np.testing.assert_array_equal(
-        channels_on_grid(volume, result.inputs.grid, "")[0], result.labels
+        channels_on_grid(volume, result.subject.grid, "")[0], result.labels
     )

@@ -89,7 +89,7 @@ def test_a_source_that_cannot_be_referred_to_is_refused_before_the_fit(
     phantom, tmp_path, capsys, monkeypatch
 ):
     write_series(tmp_path / "in", phantom.image, edit=lambda file, _: file.pop("StudyInstanceUID"))
-    monkeypatch.delattr("napari_ihmrf.model.kernels.run.ThreadPoolExecutor")
+    monkeypatch.delattr("napari_ihmrf.model.kernels.executor.ThreadPoolExecutor")
     out = tmp_path / "out"
     assert main(["segment", str(tmp_path / "in"), "-o", str(out), "--extras", "dicom-seg"]) == 2
     assert "no StudyInstanceUID" in capsys.readouterr().err

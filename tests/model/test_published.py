@@ -5,11 +5,11 @@ from sklearn.mixture import BayesianGaussianMixture
 
 from benchmarks.potts import estimate, potts_image
 from napari_ihmrf import Settings, segment_volume
-from napari_ihmrf.model.emissions import Noise
-from napari_ihmrf.model.image import voxel_image
-from napari_ihmrf.model.kernels.run import Run
+from napari_ihmrf.model.gaussians import Noise
+from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.model.published import Inference
 from napari_ihmrf.model.sites.lattice import Lattice
+from napari_ihmrf.model.standardise import voxel_image
 from napari_ihmrf.phantoms import make_phantom
 from tests import naive
 
@@ -33,31 +33,33 @@ def start(shape, n_channels, connectivity, **settings):
     mask = np.random.default_rng(0).random(shape) < 0.9
     geometry = mask, (1.0, 2.0, 1.5)[: len(shape)], connectivity
     image = voxel_image(Lattice(*geometry), channels)
-    values, noise = image.release_values(), Noise(np.zeros(n_channels), -np.inf)
+    values, noise = image.at_sites(), Noise(np.zeros(n_channels), -np.inf)
     means = values[:, values[0].argsort()[:: values.shape[1] // 4 + 1]].T.astype(float)
     return (
-        Inference(image.graph, values, means, noise, Settings(**settings), Run()),
+        Inference(image.graph, values, means, noise, Settings(**settings), Executor()),
         values,
         geometry,
     )
 
 
 def as_images(inference, sites):
-    return np.array([inference.field.graph.to_image(row) for row in sites], float)
+    return np.array([inference.mean_field.graph.to_image(row) for row in sites], float)
 
 
 def shown(inference):
-    return as_images(inference, inference.field.shown(naive.all_cells(inference.field.graph)))
+    return as_images(
+        inference,
+        inference.mean_field.stored_fractions(naive.all_cells(inference.mean_field.graph)),
+    )
 
 
 def iterate_hard(inference):
     """The posterior of one round. It is not stored, so it is read from the labels that it saw."""
-    seen = inference.field.cells.copy()
-    inference.iterate(Run())
-    after, inference.field.cells = inference.field.cells, seen
-    inference.settle(Run())
-    q = as_images(inference, inference.field.probabilities())
-    inference.field.cells = after
+    seen = inference.mean_field.cells.copy()
+    inference.iterate(Executor())
+    after, inference.mean_field.cells = inference.mean_field.cells, seen
+    q = as_images(inference, inference.marginals(Executor()).probabilities())
+    inference.mean_field.cells = after
     return q
 
 
@@ -91,7 +93,7 @@ def test_dp_potts_sweeps_soft_labels_in_place(shape, n_channels, connectivity):
         updated = softmax(logits + 0.2 * naive.neighbour_sums(q, *geometry), axis=0)
         q = np.where(mask & (colour == each), updated, q)
 
-    inference.iterate(Run())
+    inference.iterate(Executor())
 
     np.testing.assert_allclose(shown(inference), q, atol=1e-3)
 
@@ -100,7 +102,7 @@ def test_dp_potts_sweeps_soft_labels_in_place(shape, n_channels, connectivity):
 @pytest.mark.parametrize("n_channels", [1, 3])
 def test_free_energy_never_falls_without_the_field(settings, n_channels):
     inference, *_ = start((30, 30), n_channels, 8, beta=0, **settings)
-    trace = [inference.iterate(Run()) for _ in range(60)]
+    trace = [inference.iterate(Executor()) for _ in range(60)]
     assert np.diff(trace).min() > -1e-6
     assert trace[-1] > trace[0] + 1e-3
 
@@ -111,7 +113,9 @@ def test_agrees_with_scikit_learn_without_the_field(n_channels):
     inference, values, _ = start((60, 60), n_channels, 8, model="ihmrf", beta=0)
     prior, first = (
         inference.prior,
-        inference.field.shown(naive.all_cells(inference.field.graph)).astype(float),
+        inference.mean_field.stored_fractions(naive.all_cells(inference.mean_field.graph)).astype(
+            float
+        ),
     )
 
     class SameStart(BayesianGaussianMixture):
@@ -138,12 +142,11 @@ def test_agrees_with_scikit_learn_without_the_field(n_channels):
         covariance_prior=prior.covariance[0] * prior.dof[0],
     ).fit(values.T.astype(float))
     for _ in range(15):
-        inference.iterate(Run())
+        inference.iterate(Executor())
 
     np.testing.assert_allclose(inference.classes.mean, theirs.means_, atol=1e-4)
     np.testing.assert_allclose(inference.classes.covariance, theirs.covariances_, atol=1e-4)
-    inference.settle(Run())
-    ours = inference.field.probabilities().T
+    ours = inference.marginals(Executor()).probabilities().T
     np.testing.assert_allclose(ours, theirs.predict_proba(values.T.astype(float)), atol=1e-3)
 
 

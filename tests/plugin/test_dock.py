@@ -13,15 +13,15 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QInputDialog, QMessageBox
 
 from napari_ihmrf import load_volume, segment_volume
 from napari_ihmrf.cli import main
-from napari_ihmrf.model.kernels.run import Run
 from napari_ihmrf.phantoms import make_phantom
+from napari_ihmrf.progress import Reporter
 from tests.dicom_files import write_series
 
 
 @pytest.fixture
 def paused(viewer, dock, opened, qtbot, monkeypatch):
     """Starts a run that waits, with a preview on screen, until the event is set."""
-    resume, report = threading.Event(), Run.report
+    resume, report = threading.Event(), Reporter.report
     held = {}
 
     def pausing(run, stage, *rest):
@@ -31,7 +31,7 @@ def paused(viewer, dock, opened, qtbot, monkeypatch):
 
     def start():
         held.clear()
-        monkeypatch.setattr(Run, "report", pausing)
+        monkeypatch.setattr(Reporter, "report", pausing)
         monkeypatch.setattr("napari_ihmrf.plugin.jobs._SECONDS_BETWEEN_PREVIEWS", 0)
         with qtbot.waitSignal(dock.jobs.previewed, timeout=120_000):
             dock.run_button.click()

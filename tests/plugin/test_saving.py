@@ -133,7 +133,7 @@ def test_a_mask_that_was_painted_on_is_not_recorded_as_its_file(
     path = shutil.copy(segment_volume(scan).save(tmp_path / "out")[0], tmp_path / "mask.nii.gz")
     (dock.form.mask_choice.value,) = viewer.open(path, plugin=PLUGIN)
     press("Segment")
-    assert dock.results.current.result.inputs.keywords["mask"] == str(path)
+    assert dock.results.current.result.subject.keywords["mask"] == str(path)
     dock.form.mask_choice.value.data[:10] = 0
     press("Segment")
-    assert dock.results.current.result.inputs.keywords["mask"] == "<in memory>"
+    assert dock.results.current.result.subject.keywords["mask"] == "<in memory>"

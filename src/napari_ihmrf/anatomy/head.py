@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy import ndimage
 
-from napari_ihmrf.anatomy import alignment
-from napari_ihmrf.anatomy.alignment import Pose, Scan
+from napari_ihmrf.anatomy import registration
 from napari_ihmrf.anatomy.atlas import load_atlas
+from napari_ihmrf.anatomy.registration import Pose, Scan
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray
 from napari_ihmrf.io.volume import Volume
 
@@ -55,17 +55,17 @@ class Head:
                 continue
             searches: list[Callable[[Scan], Pose | None]] = []
             if thorough and np.count_nonzero(scan.data) < 0.8 * scan.data.size:
-                searches.append(alignment.find_in_stripped)
+                searches.append(registration.find_in_stripped)
             if grid.oriented:
-                searches.append(partial(alignment.find_in_head, turns=alignment.UPRIGHT))
+                searches.append(partial(registration.find_in_head, turns=registration.UPRIGHT))
             if thorough or not grid.oriented:
-                searches.append(partial(alignment.find_in_head, turns=alignment.ANY_WAY_UP))
+                searches.append(partial(registration.find_in_head, turns=registration.ANY_WAY_UP))
             for search in searches:
                 pose = search(scan)
-                if pose and alignment.anatomy_score(pose, scan) > _LEAST_ANATOMY:
-                    is_stripped = alignment.is_stripped(pose, scan)
+                if pose and registration.anatomy_score(pose, scan) > _LEAST_ANATOMY:
+                    is_stripped = registration.is_stripped(pose, scan)
                     # Its outline is no guide to where a whole head's brain is.
-                    if is_stripped or search is not alignment.find_in_stripped:
+                    if is_stripped or search is not registration.find_in_stripped:
                         return cls(grid, scan, pose, is_stripped)
         return None
 
@@ -75,7 +75,9 @@ class Head:
 
     def head_mask(self) -> BoolArray:
         """All but the air round the head."""
-        head = (self.scan.blurred(1.5).data > _AIR) | (alignment.depths(self.pose, self.scan) > -10)
+        head = (self.scan.blurred(1.5).data > _AIR) | (
+            registration.depths(self.pose, self.scan) > -10
+        )
         pieces = ndimage.label(head)[0]
         head = pieces == np.bincount(pieces[head]).argmax()
         # The airways are open at one end, so they are holes only in cross-section.

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from napari_ihmrf.anatomy import alignment
-from napari_ihmrf.anatomy.alignment import Scan
+from napari_ihmrf.anatomy import registration
 from napari_ihmrf.anatomy.atlas import sure_places
+from napari_ihmrf.anatomy.registration import Scan
+from napari_ihmrf.anatomy.tissues import CSF, GM, TISSUES, WM
 from napari_ihmrf.arrays import FloatArray, LabelArray
 from napari_ihmrf.blas import single_threaded_blas
-from napari_ihmrf.table import TISSUES
 
 _FEWEST_VOXELS = 20_000
 # The labels are read at about this many voxels.
@@ -41,11 +41,11 @@ def tissue_names(labels: LabelArray, affine: FloatArray, n_segments: int) -> dic
     labels = np.pad(labels, np.transpose([4 * steps] * 2))
     sparse = labels[:: steps[0], :: steps[1], :: steps[2]]
     scan = Scan(sparse.astype(np.float32), affine @ np.diag([*steps, 1]))
-    pose = alignment.find_in_stripped(scan)
-    if pose is None or alignment.anatomy_score(pose, scan) < _LEAST_ANATOMY:
+    pose = registration.find_in_stripped(scan)
+    if pose is None or registration.anatomy_score(pose, scan) < _LEAST_ANATOMY:
         return {}
     # A segment that takes in muscle or fat is not one tissue.
-    if not alignment.is_stripped(pose, scan):
+    if not registration.is_stripped(pose, scan):
         return {}
 
     shares = np.zeros((len(TISSUES), n_segments + 1))
@@ -65,9 +65,9 @@ def _assign(csf: FloatArray, gm: FloatArray, wm: FloatArray) -> dict[int, str]:
         return {}
     # If the fluid is split, no one segment's volume is that of CSF.
     is_split = np.delete(csf * (enrichment > _ENRICHMENT / 2), fluid).max() > _RIVAL * csf[fluid]
-    names = {} if is_split else {fluid: "CSF"}
+    names = {} if is_split else {fluid: CSF}
     named = [fluid, int(gm.argmax()), int(wm.argmax())]
     is_apart = len(set(named)) == 3 and min(gm.max(), wm.max()) > _MOST_OF
     if is_apart and np.delete([gm, wm], named, axis=1).max() < _RIVAL:
-        names |= {named[1]: "GM", named[2]: "WM"}
+        names |= {named[1]: GM, named[2]: WM}
     return names

@@ -9,8 +9,8 @@ import numpy as np
 import SimpleITK as sitk  # noqa: N813
 from scipy import ndimage
 
-from napari_ihmrf.anatomy.alignment import Pose, Scan, polynomials
 from napari_ihmrf.anatomy.atlas import load_atlas
+from napari_ihmrf.anatomy.registration import Pose, Scan, polynomials
 from napari_ihmrf.arrays import Array, FloatArray, SiteArray
 
 # The shrink factor, the iterations, and the SD in voxels that the displacements are smoothed by.

@@ -67,14 +67,14 @@ def run(options: argparse.Namespace) -> int:
     """Segment, save and print the table."""
     settings = Settings(**given_settings(options))
 
-    from napari_ihmrf.preprocess.read import read_inputs
+    from napari_ihmrf.preprocess.subject import read_subject
     from napari_ihmrf.results.files import check_folder
-    from napari_ihmrf.segment import segment_inputs
+    from napari_ihmrf.segment import segment_subject
 
     series = options.series[0] if len(options.series or ()) == 1 else options.series
     folder = options.output
     with _progress_bar(quiet=options.quiet) as report:
-        inputs = read_inputs(
+        inputs = read_subject(
             options.inputs,
             options.mask,
             series,
@@ -85,7 +85,7 @@ def run(options: argparse.Namespace) -> int:
             threads=settings.threads,
         )
         check_folder(inputs, folder, options.extras, overwrite=options.overwrite)
-        result = segment_inputs(inputs, settings, report)
+        result = segment_subject(inputs, settings, report)
     paths = result.save(folder, extras=options.extras, overwrite=options.overwrite)
     if not options.quiet:
         _print_result(result.table, result.totals_ml, paths)

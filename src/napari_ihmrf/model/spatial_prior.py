@@ -4,7 +4,8 @@ import numpy as np
 
 from napari_ihmrf.arrays import IntArray, SiteArray
 
-# The neighbours have already heard the same maps, so a site's own count for half.
+# The maps also act through the neighbours' posteriors, so their direct weight is halved to avoid
+# counting them twice.
 _STRENGTH = 0.5
 # No map rules a segment out: this share of each segment's weight is the same everywhere.
 _FLOOR = 0.05
@@ -14,8 +15,9 @@ _ITERATIONS = 30
 def local_log_weights(maps: SiteArray, sites: IntArray, beliefs: SiteArray) -> SiteArray:
     """log Σ_t A_kt maps[t], less its mean over segments k, given the `beliefs` at some `sites`.
 
-    A_kt, the chance that a site of kind t is in segment k, is learnt by EM. So the maps need not be
-    in order or complete, and a segment that no map describes is expected where it is found.
+    A_kt, the probability that a site of map t's tissue is in segment k, is learnt by EM. So the
+    maps need not be in order or complete, and a segment that no map describes is expected wherever
+    it has been found.
     """
     maps = np.vstack([maps, np.maximum(1 - maps.sum(axis=0), 0)])
     sample, table = maps[:, sites], np.full((len(beliefs), len(maps)), 1 / len(beliefs), np.float32)

@@ -171,7 +171,7 @@ class SegmentationDock(QScrollArea):
     def _show_result(self) -> None:
         shown = self.results.current
         self.panel.setVisible(shown is not None)
-        self.brain_button.setVisible(bool(shown and shown.result.inputs.is_whole_head))
+        self.brain_button.setVisible(bool(shown and shown.result.subject.is_whole_head))
         if shown and shown.measured:
             self.panel.describe(shown.measured)
 
@@ -210,7 +210,7 @@ class SegmentationDock(QScrollArea):
 
     def _ask_where_to_save(self) -> None:
         assert self.results.current
-        inputs = self.results.current.result.inputs
+        inputs = self.results.current.result.subject
         start = str(Path(inputs.grid.path).parent) if inputs.grid.path else ""
         if folder := QFileDialog.getExistingDirectory(self, "Save the result in a folder", start):
             self._save(SavedResult(Path(folder), inputs.stem), inputs.grid)

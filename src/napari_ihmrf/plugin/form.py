@@ -13,7 +13,7 @@ from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.names import output_stem
 from napari_ihmrf.plugin.placement import DERIVED, Placement
 from napari_ihmrf.plugin.snapshot import Snapshot
-from napari_ihmrf.preprocess.read import Inputs, read_inputs
+from napari_ihmrf.preprocess.subject import Subject, read_subject
 from napari_ihmrf.settings import Settings, parse_setting
 
 _MASKS = [("automatic", "auto"), ("brain only", "brain"), ("every voxel", "none")]
@@ -39,7 +39,7 @@ class Request:
     priors: str | None
     settings: Settings
 
-    def read(self) -> tuple[Inputs, Placement]:
+    def read(self) -> tuple[Subject, Placement]:
         """Fetch the layers' values, which for a lazy layer is slow."""
         placement = self.image.place()
         volumes = [
@@ -54,7 +54,7 @@ class Request:
             shown, index = self.shown_slice
             axis, flipped = (each[shown] for each in placement.orientation)
             only_slice = axis, placement.volume.shape[axis] - 1 - index if flipped else index
-        inputs = read_inputs(
+        inputs = read_subject(
             volumes, mask, only_slice=only_slice, priors=self.priors, threads=self.settings.threads
         )
         # A layer that was edited, rescaled or moved has lost its path, but keeps its name.

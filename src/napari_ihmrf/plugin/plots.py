@@ -33,7 +33,7 @@ class Histogram:
         low, high = np.quantile(values, [0.001, 0.999]).tolist()
         width = (high - low or 1) / _BINS
         used = result.parameters.channels
-        if result.inputs.channels[used[0] if used else 0].dtype.kind != "f":
+        if result.subject.channels[used[0] if used else 0].dtype.kind != "f":
             # Bins that held unequal numbers of whole values would make a comb.
             low, width = np.floor(low) - 0.5, np.ceil(width)
         edges = low + width * np.arange(np.ceil((high - low) / width) + 2)

@@ -65,12 +65,12 @@ class Results(QObject):
 
         def work(progress: ProgressCallback) -> Measured:
             # It imports numba, so not on the GUI thread.
-            from napari_ihmrf.segment import segment_inputs
+            from napari_ihmrf.segment import segment_subject
 
             # napari would import this on the GUI thread, for its first Labels layer.
             import_module("pandas")
             inputs, run.placement = request.read()
-            return Measured.of(segment_inputs(inputs, request.settings, progress))
+            return Measured.of(segment_subject(inputs, request.settings, progress))
 
         self._start(run, work, independent=True)
 
@@ -155,7 +155,7 @@ class Results(QObject):
                 str(value) == str(same_place(image)[key])
                 for key, value in same_place(shown.layer).items()
             )
-            return shown if same and not shown.result.inputs.keywords["only_slice"] else None
+            return shown if same and not shown.result.subject.keywords["only_slice"] else None
         return None
 
     def _with_edits(

@@ -20,21 +20,19 @@ class Regions:
     def __init__(self, channels: list[Array], grid: Volume, threads: int | None) -> None:
         self._channels, self.grid, self._threads = channels, grid, threads
         self.finite = finite_voxels(channels)
-        self.is_whole_head = False
 
-    def automatic(self) -> BoolArray:
-        """All but the padding and, round a head, the air."""
+    def automatic(self) -> tuple[BoolArray, bool]:
+        """All but the padding and, round a head, the air; and whether it is a whole head."""
         if self._has_room_for_a_head():
             head = Head.find(self._channels, self._content, self.grid, thorough=False)
             if head and not head.is_stripped:
-                self.is_whole_head = True
                 message = (
                     "This is a whole head, so its segments mix brain with scalp and neck. For CSF, "
                     "GM and WM, use mask='brain' (--mask brain)."
                 )
                 warn(message, WholeHeadWarning)
-                return self._content & head.head_mask()
-        return self._content
+                return self._content & head.head_mask(), True
+        return self._content, False
 
     def needs_stripping(self) -> bool:
         """Whether the image is a whole head."""

@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 
+from napari_ihmrf.anatomy.tissues import BIDS_LABELS
 from napari_ihmrf.io.tsv import decode_rows, encode_rows
 from napari_ihmrf.table import Segment
-
-# BIDS's standard label for each tissue.
-_BIDS_LABELS = {"GM": 1, "WM": 2, "CSF": 3}
 
 
 def encode_table(table: list[Segment]) -> bytes:
@@ -22,7 +20,7 @@ def encode_table(table: list[Segment]) -> bytes:
             row.label,
             row.name,
             row.colour,
-            _BIDS_LABELS.get(row.name),
+            BIDS_LABELS.get(row.name),
             row.voxels,
             row.volume_ml,
             row.share,

@@ -26,7 +26,8 @@ from napari_ihmrf.results.saved import (
     count_labels,
     encode_sidecar,
 )
-from napari_ihmrf.table import Segment, neutral_name, totals_ml
+from napari_ihmrf.results.volumes import totals_ml
+from napari_ihmrf.table import Segment, neutral_name
 
 # The extras that show the labels or add up to their volumes, which an edit makes wrong.
 _OUTDATED_BY_EDITS = (

@@ -13,7 +13,7 @@ from napari_ihmrf.io import nifti
 from napari_ihmrf.io.names import alphanumeric, with_label
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.io.writing import Files, check_destination, locked, write_files
-from napari_ihmrf.preprocess.read import Inputs
+from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.results.dseg_table import encode_table
 from napari_ihmrf.results.saved import (
     FORMAT_VERSION,
@@ -41,7 +41,7 @@ _ENDINGS = {
 
 
 def check_folder(
-    inputs: Inputs, folder: Path, extras: Collection[Extra], *, overwrite: bool
+    inputs: Subject, folder: Path, extras: Collection[Extra], *, overwrite: bool
 ) -> None:
     """Refuse, before the fit, a folder in which saving would fail."""
     check_possible(inputs, extras)
@@ -50,7 +50,7 @@ def check_folder(
     check_destination(folder, names, inputs.paths, overwrite=overwrite)
 
 
-def check_possible(inputs: Inputs, extras: Collection[Extra]) -> None:
+def check_possible(inputs: Subject, extras: Collection[Extra]) -> None:
     """Refuse, before the fit, extras that cannot be made from these inputs."""
     _check_extras(inputs, extras)
     if "dicom-seg" in extras:
@@ -65,15 +65,15 @@ def save_result(
     """Write a result's files, and remove those of any result that they replace."""
     files = output_files(result, extras)
     with locked(folder):
-        earlier = SavedResult(folder, result.inputs.stem).files if overwrite else []
-        return write_files(folder, files, result.inputs.paths, overwrite=overwrite, remove=earlier)
+        earlier = SavedResult(folder, result.subject.stem).files if overwrite else []
+        return write_files(folder, files, result.subject.paths, overwrite=overwrite, remove=earlier)
 
 
 def output_files(
     result: "Segmentation", extras: Collection[Extra], more: Files | None = None
 ) -> dict[str, Callable[[], bytes]]:
     """A result's files, beginning with the labels. `more` are others that belong to it."""
-    inputs, stem = result.inputs, result.inputs.stem
+    inputs, stem = result.subject, result.subject.stem
     _check_extras(inputs, extras)
 
     def image(attribute: str, index: int | None = None) -> bytes:
@@ -142,7 +142,7 @@ def _file_labels(names: list[str]) -> list[str]:
     return [f"{number}x{label}" for number, label in enumerate(labels, 1)]
 
 
-def _check_extras(inputs: Inputs, extras: Collection[Extra]) -> None:
+def _check_extras(inputs: Subject, extras: Collection[Extra]) -> None:
     check_extras(extras)
     if "dicom-seg" in extras and not inputs.grid.dicom_frames:
         raise InputError(
@@ -154,12 +154,12 @@ def _sidecar(result: "Segmentation", label_file: bytes, names: list[str]) -> byt
     sidecar = {
         "FormatVersion": FORMAT_VERSION,
         "GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}],
-        "Settings": result.inputs.keywords | asdict(result.settings),
+        "Settings": result.subject.keywords | asdict(result.settings),
         "NumberOfSegments": result.n_segments,
         "VolumesMl": result.totals_ml,
         "Edited": result.is_edited,
         "LabelsSha256": checksum(label_file),
-        "ScanFingerprint": fingerprint(result.inputs.grid),
+        "ScanFingerprint": fingerprint(result.subject.grid),
         "Files": names,
         "Evidence": result.evidence,
         "Converged": result.converged,

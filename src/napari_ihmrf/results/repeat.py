@@ -12,7 +12,7 @@ import numpy as np
 
 from napari_ihmrf.arrays import Array
 from napari_ihmrf.io import nifti
-from napari_ihmrf.preprocess.read import IN_MEMORY
+from napari_ihmrf.preprocess.subject import IN_MEMORY
 from napari_ihmrf.settings import Settings
 
 if TYPE_CHECKING:
@@ -48,32 +48,32 @@ def as_command(result: "Segmentation") -> str:
 
 def _arguments(result: "Segmentation") -> tuple[list[str], dict[str, Any]]:
     """What differs from the defaults. Inputs that came from no file are written to a new folder."""
-    inputs = result.inputs
-    keywords = inputs.keywords | asdict(result.settings)
+    subject = result.subject
+    keywords = subject.keywords | asdict(result.settings)
     sources = keywords.pop("source")
-    if IN_MEMORY in inputs.paths:
+    if IN_MEMORY in subject.paths:
         folder = Path(tempfile.mkdtemp(prefix="ihmrf-inputs-"))
 
         def written(name: str, data: Array) -> str:
-            (folder / f"{name}.nii.gz").write_bytes(nifti.encode(data, inputs.grid))
+            (folder / f"{name}.nii.gz").write_bytes(nifti.encode(data, subject.grid))
             return str(folder / f"{name}.nii.gz")
 
         # A colour picture has its own rule for padding, which its NIfTI files would not.
-        is_picture = IN_MEMORY in sources and inputs.grid.is_colour_picture
+        is_picture = IN_MEMORY in sources and subject.grid.is_colour_picture
         if IN_MEMORY in sources:
             # NIfTI has no 16-bit floats.
             channels = [
-                c.astype(np.float32) if c.dtype == np.float16 else c for c in inputs.channels
+                c.astype(np.float32) if c.dtype == np.float16 else c for c in subject.channels
             ]
             keywords |= {"series": None, "channel_axis": None, "spacing": None}
-            if inputs.is_rgb and result.settings.features:
+            if subject.is_rgb and result.settings.features:
                 channels, keywords["channel_axis"] = [nifti.stack_channels(channels)], -1
             sources = [written(f"channel{number}", c) for number, c in enumerate(channels, 1)]
         if is_picture or keywords["mask"] not in ("auto", "brain", None):
-            keywords["mask"] = written("mask", inputs.mask.view(np.uint8))
+            keywords["mask"] = written("mask", subject.mask.view(np.uint8))
         if isinstance(keywords["priors"], list):
             keywords["priors"] = [
-                written(f"prior{number}", each) for number, each in enumerate(inputs.priors, 1)
+                written(f"prior{number}", each) for number, each in enumerate(subject.priors, 1)
             ]
     changed = {name: value for name, value in keywords.items() if value != _DEFAULTS.get(name)}
     return [str(Path(source).absolute()) for source in sources], changed

@@ -1,150 +1,236 @@
-"""The result of a segmentation."""
+"""The result of a segmentation: its images, its table and edited copies. It never fits."""
 
-import copy
 import itertools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_ihmrf.anatomy.naming import tissue_names
-from napari_ihmrf.arrays import Array, FloatArray, LabelArray, SiteArray
+from napari_ihmrf.arrays import Array, BoolArray, FloatArray, LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.fitting import Fitter
 from napari_ihmrf.io.load import PathLike
-from napari_ihmrf.model.fit import Parameters, number_rows
-from napari_ihmrf.preprocess.read import Inputs
+from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.progress import Progress, ProgressCallback
+from napari_ihmrf.results.correction import Slab, corrected_slabs
 from napari_ihmrf.results.files import save_result
+from napari_ihmrf.results.fit import Fit, Parameters
 from napari_ihmrf.results.quality import Quality, assess
+from napari_ihmrf.results.volumes import totals_ml
 from napari_ihmrf.settings import Extra, Settings
-from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate, totals_ml
-from napari_ihmrf.voxels import Slab
+from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate
+
+# The strength of the bias field is read at about this many voxels.
+_QUALITY_VOXELS = 4096
+
+
+class _Edits(NamedTuple):
+    """How an edited result differs from its fit."""
+
+    labels: LabelArray
+    names: dict[int, str]
+    """Of every segment, by rising label."""
+    merges: LabelArray
+    """For each label of the fit, the label that it has now."""
 
 
 class Segmentation:
-    """Labels, and all that the model knows about them. Most of that is made on first use."""
+    """Labels, and all that the model knows about them. `segment_volume` returns it.
 
-    labels: LabelArray
-    """0 outside the mask, and 1 to `n_segments` by rising mean of the first channel."""
-    parameters: Parameters
-    """The fitted classes, and β."""
-    evidence: dict[int, float]
-    """For each count tried, the log evidence in nats relative to the best. Only 'tissue' has it."""
-    trace: list[float]
-    """The free energy a voxel at each sweep."""
-    converged: bool
-    is_edited: bool = False
-    """Whether it came from `painted` or `merged`, after which labels may have gaps."""
+    The labels never change: `painted` and `merged` return edited copies. The table and the other
+    images are computed on first use.
+
+    Attributes
+    ----------
+    settings : Settings
+        What was asked for.
+    parameters : Parameters
+        The fitted Gaussian classes, and the strength of the MRF.
+    evidence : dict of int to float
+        For each number of segments tried, the log evidence in nats, relative to the best. It is
+        empty for the published models.
+    trace : list of float
+        The free energy (ELBO) at each sweep, in nats per voxel.
+    converged : bool
+        Whether the free energy settled within `max_sweeps`.
+    is_edited : bool
+        Whether it came from `painted` or `merged`, after which the labels may have gaps.
+    subject : Subject
+        The channels and the mask, as they were read.
+
+    Examples
+    --------
+    >>> from napari_ihmrf import segment_volume
+    >>> from napari_ihmrf.phantoms import make_phantom
+    >>> result = segment_volume(make_phantom((32, 32, 32)).image)
+    >>> result.probabilities.shape
+    (3, 32, 32, 32)
+    >>> [row.label for row in result.merged([1, 2]).table]
+    [1, 3]
+    """
 
     def __init__(
-        self, inputs: Inputs, settings: Settings, fitter: Fitter, progress: ProgressCallback | None
+        self, subject: Subject, settings: Settings, fit: Fit, edits: _Edits | None = None
     ) -> None:
-        """Run the fit. Users call `segment_volume` instead."""
-        self.inputs, self.settings, self._fitter = inputs, settings, fitter
-        self._fit = fit = fitter.fit(settings.n_segments, progress)
-        self._voxels, self._lattice = fitter.voxels, fitter.voxels.image.graph
-        rows = self._voxels.spread(fit.field.rows)
-        # A count that the user has fixed is kept, even if a segment ends with no voxel.
-        self._label_of_row, self._site_labels = number_rows(
-            rows, self._voxels.values[0], fit.field.n_rows, keep_empty=bool(settings.n_segments)
-        )
-        self._numbers = list(range(1, self._label_of_row.max() + 1))
-        self.labels = self._lattice.to_image(self._site_labels)
-        self.parameters = fitter.parameters(fit, self._label_of_row)
+        self.subject, self.settings, self._fit, self._edits = subject, settings, fit, edits
         self.evidence, self.trace, self.converged = dict(fit.evidence), fit.trace, fit.converged
-        if progress:
-            progress(Progress("Done", 1.0, self.n_segments, lambda: self.labels))
+        self.is_edited = edits is not None
+        self._labels = edits.labels if edits else fit.lattice.to_image(fit.labels)
+        self._merges = edits.merges if edits else np.arange(256, dtype=np.uint8)
+        self._numbers = list(edits.names if edits else range(1, len(fit.volumes) + 1))
+        self.parameters: Parameters = fit.parameters.relabelled(self._merges)
 
     def __repr__(self) -> str:
         return f"<Segmentation of shape {self.labels.shape}: {count_in_words(self.n_segments)}>"
 
     @property
+    def labels(self) -> LabelArray:
+        """ndarray of uint8, on the image's grid: each voxel's segment.
+
+        It is 0 outside the mask, and 1 to `n_segments` by rising mean of the first channel. It is
+        read-only, since the volumes would not follow a change: edit a copy, and pass it to
+        `painted`.
+        """
+        view = self._labels.view()
+        view.flags.writeable = False
+        return view
+
+    @property
     def n_segments(self) -> int:
-        """How many segments there are."""
+        """int: How many segments there are."""
         return len(self._numbers)
 
     @property
     def affine(self) -> FloatArray:
-        """From the indices of `labels` to RAS millimetres."""
-        return self.inputs.grid.affine
+        """ndarray of float64, shape (4, 4): From the indices of `labels` to RAS millimetres."""
+        return self.subject.grid.affine
 
     @cached_property
     def names(self) -> list[str]:
-        """One for each segment: CSF, GM or WM where the anatomy shows it, or "segment 1", ..."""
-        tissues = {}
-        if not self.inputs.is_whole_head:
-            # From the fit's own labels, since the user may have changed the array.
-            labels = self._lattice.to_image(self._site_labels)[self._lattice.bounds]
-            tissues = tissue_names(labels, self.affine, self.n_segments)
-        return [tissues.get(label, neutral_name(label)) for label in self._numbers]
+        """list of str: For each segment, "CSF", "GM", "WM", or else "segment 1" and so on."""
+        known = self._edits.names if self._edits else self._fit.names
+        return [known.get(label, neutral_name(label)) for label in self._numbers]
 
     @cached_property
     def probabilities(self) -> SiteArray:
-        """For each segment, the posterior probability that it fills most of each voxel."""
-        return self._to_images(self._fit.field.probabilities())
+        """ndarray of float32, shape (n_segments, *labels.shape): The posterior probabilities.
+
+        Each is the probability that the segment fills most of the voxel. They are 0 outside the
+        mask.
+        """
+        return self._to_images(self._fit.probabilities())
 
     @cached_property
     def fractions(self) -> SiteArray:
-        """For each segment, the expected share of each voxel that it fills."""
-        return self._to_images(self._fit.field.fractions())
+        """ndarray of float32, shape (n_segments, *labels.shape): The partial-volume fractions.
+
+        Each is the expected share of the voxel that the segment fills. They are 0 outside the mask.
+        """
+        return self._to_images(self._fit.fractions())
 
     @cached_property
     def uncertainty(self) -> SiteArray:
-        """The posterior probability that each voxel's label is wrong."""
-        beliefs = self._at_sites(self._fit.field.probabilities())
-        return self._lattice.to_image((1 - beliefs.max(axis=0)) * beliefs.any(axis=0))
+        """ndarray of float32, shaped like `labels`: The probability that each label is wrong."""
+        probabilities = self._with_edits(self._fit.probabilities())
+        wrong = (1 - probabilities.max(axis=0)) * probabilities.any(axis=0)
+        return self._fit.lattice.to_image(wrong)
 
     @cached_property
     def bias_field(self) -> SiteArray:
-        """1 outside the mask, and throughout if none was found. Channels lie along a first axis."""
+        """ndarray of float32: The multiplicative bias field.
+
+        It is shaped like `labels`, and several channels lie along a further, first axis. It is 1
+        outside the mask, and throughout if none was found.
+        """
         ones = np.ones(self.labels.shape, np.float32)
-        return self._filled([ones] * len(self.inputs.channels), attrgetter("fields"))
+        return self._filled([ones] * len(self.subject.channels), attrgetter("bias_fields"))
 
     @cached_property
     def corrected(self) -> SiteArray:
-        """The image without its bias field, shaped like `bias_field`."""
-        return self._filled(self.inputs.channels, attrgetter("corrected"))
+        """ndarray of float32, shaped like `bias_field`: The image without its bias field."""
+        return self._filled(self.subject.channels, attrgetter("corrected"))
 
     @property
     def table(self) -> list[Segment]:
-        """One row for each segment."""
+        """list of Segment: Each segment's label, name, volume in mL and intensities."""
         return [
             row._replace(name=name) for row, name in zip(self._measured, self.names, strict=True)
         ]
 
     @property
     def totals_ml(self) -> dict[str, float]:
-        """The volume of all segments and, if the tissues are named, of the brain: GM and WM."""
+        """dict of str to float: In mL, the "total" and, if GM and WM are named, their "brain"."""
         return totals_ml(self.table)
 
     @property
     def quality(self) -> Quality:
-        """Figures that single out a poor scan or a doubtful count."""
-        return assess(self._fit, self._voxels.bias, self.table)
+        """Quality: Figures that single out a poor scan or a doubtful number of segments."""
+        fields = np.ones((1, 1), np.float32)
+        if self._fit.bias:
+            fields = self._sampled(attrgetter("bias_fields"), _QUALITY_VOXELS)
+        return assess(self.table, self.evidence, self._fit.uncertainty, fields)
 
     def with_n_segments(
         self, n_segments: int, progress: ProgressCallback | None = None
     ) -> "Segmentation":
-        """The result for another count. 'tissue' reuses its bias field and its search."""
+        """Segment the same image into another number of segments.
+
+        The tissue model reuses its bias field and its model selection. Edits are not carried over.
+
+        Parameters
+        ----------
+        n_segments : int
+            From 1 to 100.
+        progress : callable or None, default None
+            As for `segment_volume`.
+
+        Returns
+        -------
+        Segmentation
+            What `segment_volume` gives with this `n_segments`.
+        """
         most = self.settings.max_segments
-        settings = replace(
-            self.settings, n_segments=n_segments, max_segments=most and max(most, n_segments)
-        )
-        return Segmentation(self.inputs, settings, self._fitter, progress)
+        settings = replace(self.settings, n_segments=n_segments, max_segments=None)
+        settings = replace(settings, max_segments=most and max(most, n_segments))
+        return describe(self.subject, settings, self._fit.refit(n_segments, progress), progress)
 
     def sample(self, at_most: int) -> tuple[LabelArray, Array]:
-        """Evenly spread voxels' labels, and their corrected values in the first channel used."""
-        every, image = slice(None, None, len(self._lattice) // at_most + 1), self._voxels.image
-        values = self._voxels.values[0, every] * image.scale[0] + image.centre[0]
-        return self._lattice.to_sites(self.labels)[every], values
+        """Take evenly spread voxels of the mask, as for a histogram.
+
+        Parameters
+        ----------
+        at_most : int
+            The most voxels to take.
+
+        Returns
+        -------
+        labels : ndarray of uint8, shape (n,)
+            Their labels.
+        values : ndarray of float, shape (n,)
+            Their bias-corrected values in the first channel that the model used.
+        """
+        channel = next(iter(self.parameters.channels), 0)
+        labels, values = self._sampled(
+            lambda slab: [slab.take(self._labels), slab.corrected[channel]], at_most
+        )
+        return labels.astype(np.uint8), values.astype(float)
 
     def painted(self, labels: Array) -> Self:
-        """A copy with other labels. A voxel that has changed belongs wholly to its new segment."""
+        """Make a copy with other labels. A changed voxel belongs wholly to its new segment.
+
+        Parameters
+        ----------
+        labels : ndarray of int, shaped like `labels`
+            From 0 to 255. A new number makes a new segment.
+
+        Returns
+        -------
+        Segmentation
+            With volumes that follow the labels. It is this one if no voxel has changed.
+        """
         if (
             labels.shape != self.labels.shape
             or labels.dtype.kind not in "ui"
@@ -155,96 +241,129 @@ class Segmentation:
             )
         labels = labels.astype(np.uint8, order="F")
         used = np.unique(labels.T[(labels != self.labels).T]).tolist()
-        return self._edited(labels, sorted({*self._numbers, *used} - {0})) if used else self
+        if not used:
+            return self
+        names = {label: neutral_name(label) for label in used if label} | self._names_by_label()
+        return self._edited(_Edits(labels, dict(sorted(names.items())), self._merges))
 
     def merged(self, labels: Sequence[int]) -> Self:
-        """A copy in which these segments are one, under the first's label."""
+        """Make a copy in which some segments are one.
+
+        Parameters
+        ----------
+        labels : sequence of int
+            The segments to merge. The result has the first's label, and the others keep theirs.
+
+        Returns
+        -------
+        Segmentation
+            In which the merged segment has the sum of their volumes, and all their names.
+        """
         if not labels or not set(labels) <= set(self._numbers):
             raise InputError(f"The labels to merge must be among {self._numbers}, not {labels}.")
-        relabel = np.arange(256, dtype=np.uint8)
-        relabel[list(labels)] = labels[0]
-        edited = self._edited(relabel[self.labels], sorted(set(relabel[self._numbers].tolist())))
-        edited._label_of_row, edited._site_labels = (
-            relabel[self._label_of_row],
-            relabel[self._site_labels],
-        )
-        if len(set(labels)) > 1:
-            # Two tissues together are neither.
-            index = edited._numbers.index(labels[0])
-            edited.names[index] = " + ".join(
-                self.names[self._numbers.index(label)] for label in labels
-            )
-        edited.parameters = self._fitter.parameters(self._fit, edited._label_of_row)
-        return edited
+        merge = np.arange(256, dtype=np.uint8)
+        merge[list(labels)] = labels[0]
+        names = self._names_by_label()
+        # Two tissues together are neither, so the merged segment keeps no tissue's name alone.
+        names[labels[0]] = " + ".join(names[label] for label in dict.fromkeys(labels))
+        names = {label: name for label, name in names.items() if merge[label] == label}
+        return self._edited(_Edits(merge[self._labels], names, merge[self._merges]))
 
     def save(
         self, folder: PathLike, *, extras: Collection[Extra] = (), overwrite: bool = False
     ) -> list[Path]:
-        """Write the labels, the table and the record of the run, and return their paths.
+        """Write the labels, the table and the record of the run.
 
-        Args:
-            folder: Is made if need be.
-            extras: Further outputs, from `napari_ihmrf.settings.EXTRAS`.
-            overwrite: Whether to replace earlier outputs. An input is never replaced.
+        Parameters
+        ----------
+        folder : str or path
+            It is made if need be.
+        extras : collection of str, default ()
+            Further outputs: "probabilities", "fractions", "uncertainty", "bias-field", "corrected",
+            "qc" or "dicom-seg".
+        overwrite : bool, default False
+            Whether to replace earlier outputs. An input is never replaced.
+
+        Returns
+        -------
+        list of Path
+            The files that were written.
         """
         return save_result(self, Path(folder).expanduser(), extras, overwrite=overwrite)
 
-    def _edited(self, labels: LabelArray, numbers: list[int]) -> Self:
-        edited, names = copy.copy(self), dict(zip(self._numbers, self.names, strict=True))
-        for cached in "probabilities", "fractions", "uncertainty", "_measured":
-            vars(edited).pop(cached, None)
-        edited.labels, edited._numbers, edited.is_edited = labels, numbers, True
-        edited.names = [names.get(label, neutral_name(label)) for label in numbers]
-        return edited
+    def _names_by_label(self) -> dict[int, str]:
+        return dict(zip(self._numbers, self.names, strict=True))
+
+    def _edited(self, edits: _Edits) -> Self:
+        return type(self)(self.subject, self.settings, self._fit, edits)
+
+    def _fitted_mask(self) -> BoolArray:
+        """The voxels that the fit labelled, whatever has been painted since."""
+        return self._fit.lattice.to_image(self._fit.labels > 0) if self._edits else self._labels > 0
+
+    def _slabs(self) -> Iterator[Slab]:
+        return corrected_slabs(self._fit, self._fitted_mask(), self.subject.channels)
+
+    def _sampled(self, rows: Callable[[Slab], Iterable[Array]], at_most: int) -> Array:
+        """Some rows of values, at evenly spread voxels of the fitted mask."""
+        step, start, parts = int(np.count_nonzero(self._fit.labels)) // at_most + 1, 0, []
+        for slab in self._slabs():
+            parts.append([row[start::step].copy() for row in rows(slab)])
+            start = (start - len(slab.corrected[0])) % step
+        return np.hstack(parts)
 
     @cached_property
     def _measured(self) -> list[Segment]:
-        lattice, channels = self._lattice, self.inputs.channels
-        if self._label_of_row.all() and not self.is_edited and not self._voxels.superpixels:
-            voxels = self._fit.field.volumes[np.argsort(self._label_of_row)]
-        else:
-            voxels = self._at_sites(self._fit.field.fractions()).sum(axis=1, dtype=float)
-        box = lattice.crop(self.labels)
+        volumes = self._fit.volumes
         parts: Iterable[tuple[Array, list[Array]]] = (
-            (box[slab.part][slab.inside], slab.corrected) for slab in self._voxels.slabs(channels)
+            (slab.take(self._labels), slab.corrected) for slab in self._slabs()
         )
-        if self.is_edited:
-            beyond = np.nonzero((self.labels > 0) & ~self.inputs.mask)
-            voxels += np.bincount(self.labels[beyond], minlength=256)[self._numbers]
-            parts = itertools.chain(
-                parts, [(self.labels[beyond], [each[beyond] for each in channels])]
-            )
-        return tabulate(parts, self._numbers, voxels * self.inputs.grid.voxel_ml)
+        if self._edits:
+            outside = np.nonzero((self._labels > 0) & ~self._fitted_mask())
+            labels = self._labels[outside]
+            volumes = self._with_edits(self._fit.fractions()).sum(axis=1, dtype=float)
+            volumes += np.bincount(labels, minlength=256)[self._numbers]
+            values = [channel[outside] for channel in self.subject.channels]
+            parts = itertools.chain(parts, [(labels, values)])
+        return tabulate(parts, self._numbers, volumes * self.subject.grid.voxel_ml)
 
-    def _filled(self, outside: list[Array], within: Callable[[Slab], list[Array]]) -> SiteArray:
+    def _filled(self, outside: list[Array], inside: Callable[[Slab], Iterable[Array]]) -> SiteArray:
         """An image for each channel, along a first axis if there are several."""
         images = [np.array(each, np.float32, order="F") for each in outside]
-        for slab in self._voxels.slabs(self.inputs.channels):
-            for image, values in zip(images, within(slab), strict=True):
-                self._lattice.crop(image)[slab.part][slab.inside] = values
+        for slab in self._slabs():
+            for image, values in zip(images, inside(slab), strict=True):
+                slab.put(image, values)
         return images[0] if len(images) == 1 else np.stack(images)
 
-    def _at_sites(self, of_rows: SiteArray) -> SiteArray:
-        """Each segment's belief at each site. What rows with no label hold is shared out."""
-        beliefs = np.zeros((self.n_segments, len(self._lattice)), np.float32)
-        for row in np.flatnonzero(self._label_of_row):
-            beliefs[self._numbers.index(self._label_of_row[row])] += self._voxels.spread(
-                of_rows[row]
-            )
-        beliefs /= beliefs.sum(axis=0)
-        if self.is_edited:
-            labels = self._lattice.to_sites(self.labels)
-            changed = np.flatnonzero(labels != self._site_labels)
-            beliefs[:, changed] = labels[changed] == np.array(self._numbers)[:, None]
-        return beliefs
+    def _with_edits(self, fitted: SiteArray) -> SiteArray:
+        """The fit's probabilities or fractions, for the present segments, and 0 off its mask."""
+        fit, edited = self._fit, fitted
+        if self._edits:
+            edited = np.zeros((self.n_segments, len(fit.lattice)), np.float32)
+            for label, row in enumerate(fitted, 1):
+                edited[self._numbers.index(self._merges[label])] += row
+            labels = fit.lattice.to_sites(self._labels)
+            changed = np.flatnonzero(labels != self._merges[fit.labels])
+            edited[:, changed] = labels[changed] == np.array(self._numbers)[:, None]
+        edited[:, fit.labels == 0] = 0
+        return edited
 
-    def _to_images(self, of_rows: SiteArray) -> SiteArray:
+    def _to_images(self, fitted: SiteArray) -> SiteArray:
         images = np.empty((self.n_segments, *self.labels.shape[::-1]), np.float32)
         images = images.transpose(0, *range(self.labels.ndim, 0, -1))
-        for image, label, beliefs in zip(
-            images, self._numbers, self._at_sites(of_rows), strict=True
-        ):
-            image[...] = self._lattice.to_image(beliefs)
-            if self.is_edited:
-                image += (self.labels == label) & ~self.inputs.mask
+        painted_outside = self._labels * ~self._fitted_mask() if self._edits else None
+        for image, label, row in zip(images, self._numbers, self._with_edits(fitted), strict=True):
+            image[...] = self._fit.lattice.to_image(row)
+            if painted_outside is not None:
+                image += painted_outside == label
         return images
+
+
+def describe(
+    subject: Subject, settings: Settings, fit: Fit, progress: ProgressCallback | None
+) -> Segmentation:
+    """The result of a fit, which the callback hears of last, when it is too late to cancel."""
+    result = Segmentation(subject, settings, fit)
+    if progress:
+        progress(Progress("Done", 1.0, result.n_segments, lambda: result.labels))
+    return result

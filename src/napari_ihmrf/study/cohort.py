@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from napari_ihmrf.anatomy.tissues import TISSUES, brain_volume
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.io.tsv import Cell
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.dataset import COLUMNS
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.scan import Scan
-from napari_ihmrf.table import TISSUES, count_in_words
+from napari_ihmrf.table import count_in_words
 
 # A segment is one of the cohort's if it lies within this share of the way to the next.
 _REACH = 0.25
@@ -86,7 +87,7 @@ class Cohort:
             "n_segments": len(record.names),
             **{column_name(name): volume for name, volume in volumes.items()},
             "other_ml": float(sum(row.others.values())),
-            "brain_ml": volumes["GM"] + volumes["WM"] if {"GM", "WM"} <= set(volumes) else None,
+            "brain_ml": brain_volume(volumes),
             "total_ml": sum(record.volumes_ml),
             **{name: value for name, value in record.quality.items() if name in cells},
             "mask": record.mask or None,

@@ -131,14 +131,14 @@ def _draw_edits(job: Job, recipe: Recipe, record: Record) -> Record:
 def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], Record]:
     """A scan's files, ready to be written, and their record."""
     from napari_ihmrf.io.overlay import encode_thumbnail
-    from napari_ihmrf.preprocess.read import read_inputs
+    from napari_ihmrf.preprocess.subject import read_subject
     from napari_ihmrf.results.files import output_files
-    from napari_ihmrf.segment import segment_inputs
+    from napari_ihmrf.segment import segment_subject
 
     scan, mask = job.scan, recipe.mask_for(job.scan)
     warnings: list[str] = []
     with collecting_warnings(warnings):
-        inputs = read_inputs(
+        inputs = read_subject(
             _sources(scan),
             mask,
             scan.series,
@@ -147,7 +147,7 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
             strip_heads=True,
         )
         # With a callback, no worker prints that it is compiling.
-        result = segment_inputs(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
+        result = segment_subject(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
 
     thumbnail = partial(encode_thumbnail, inputs.channels[0], result.labels, inputs.grid)
     encoders = output_files(result, recipe.extras, {thumbnail_name(scan.stem): thumbnail})

@@ -8,17 +8,17 @@ from typing import Self
 import numpy as np
 
 from napari_ihmrf.arrays import Array, FloatArray, IntArray
-from napari_ihmrf.model.bias.polynomial import MAX_DEGREE, BiasField
+from napari_ihmrf.model.bias_field import MAX_DEGREE, BiasField
+from napari_ihmrf.model.count.histogram import VoxelSample, make_histogram, resample
 from napari_ihmrf.model.count.mixture import Mixture
-from napari_ihmrf.model.count.views import Sample, condense, resample
-from napari_ihmrf.model.image import SPREAD, Image
 from napari_ihmrf.model.sites.lattice import Lattice
+from napari_ihmrf.model.standardise import SPREAD, StandardisedImage
 
 _SITES = 5000
 # The patches' weights are raised to this power, to keep the flattest.
 _FLATNESS = 4
 # What each coefficient must gain, in nats, and the prior SD of one of degree 1.
-_PRICE = 6.0
+_PENALTY = 6.0
 _PRIOR_SD = 0.04
 # Patches are paired within the cells of these grids in turn, given as cells along each axis.
 _PAIR_GRIDS = (12, 5, 2.5)
@@ -29,9 +29,11 @@ _CLASS_ITERATIONS = 8
 
 
 class BiasFit:
-    """A field in the making."""
+    """The state of the estimation of a bias field."""
 
-    def __init__(self, image: Image[Lattice], patches: Sample, min_degree: int) -> None:
+    def __init__(
+        self, image: StandardisedImage[Lattice], patches: VoxelSample, min_degree: int
+    ) -> None:
         lattice = image.graph
         kept, weights = resample(patches.weights**_FLATNESS, _SITES)
         sites, values = patches.sites[kept], patches.values[:, kept]
@@ -50,7 +52,7 @@ class BiasFit:
         self.field = BiasField.flat(lattice, zero)
         self._basis = self.field.basis(sites)
 
-    def corrected(self) -> Sample:
+    def corrected(self) -> VoxelSample:
         """The patches, with the present field taken out."""
         values = self.field.correct(self._patches.values, self.field.from_basis(self._basis))
         return self._patches._replace(values=values, surroundings=values)
@@ -71,7 +73,7 @@ class BiasFit:
         """Alternate between the classes and the field that brings pure patches nearest to them."""
         patches = self.corrected()
         for _ in range(_CLASS_ITERATIONS):
-            mixture.points = condense(patches).points
+            mixture.points = make_histogram(patches).points
             pure = mixture.fit(5, 0.0).pure_responsibilities(patches.values)
             label, purity = pure.argmax(axis=0), pure.max(axis=0) * patches.weights + 1e-9
             members = (label == np.arange(len(mixture))[:, None]) * purity
@@ -155,7 +157,7 @@ def _simplest_fit(
     degrees: IntArray,
     min_degree: int,
 ) -> FloatArray:
-    """Ridge regression, up to the degree whose terms still pay their price.
+    """Ridge regression, up to the degree whose terms still gain more than their penalty.
 
     Anatomy leaves residuals that are correlated over centimetres, so their variance is measured on
     the sums over blocks of the image, and not site by site.
@@ -172,7 +174,7 @@ def _simplest_fit(
     # The fit has used up some of the blocks' freedom.
     variance *= 1 + len(gram) / n_blocks
 
-    evidence = np.cumsum(np.bincount(degrees, scores**2 / 2 - _PRICE * variance, MAX_DEGREE + 1))
+    evidence = np.cumsum(np.bincount(degrees, scores**2 / 2 - _PENALTY * variance, MAX_DEGREE + 1))
     kept = degrees <= min_degree + np.argmax(evidence[min_degree:])
     gram += variance * np.diag(np.square(degrees / _PRIOR_SD))
     coefficients = np.zeros(len(gram))

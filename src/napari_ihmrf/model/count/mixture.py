@@ -1,4 +1,4 @@
-"""The partial-volume mixture of a view's values, fitted by variational Bayes with β = 0."""
+"""The partial-volume mixture of a histogram's values, fitted by variational Bayes with β = 0."""
 
 import itertools
 import math
@@ -8,11 +8,20 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from napari_ihmrf.arrays import FloatArray, SiteArray
-from napari_ihmrf.model import emissions, posterior
-from napari_ihmrf.model.emissions import Noise, NormalWishart
+from napari_ihmrf.model import label_update
+from napari_ihmrf.model.gaussians import (
+    Noise,
+    NormalWishart,
+    divergence,
+    expected_gaussians,
+    make_classes,
+    update_classes,
+    update_mismatch,
+    update_prior_covariance,
+)
 from napari_ihmrf.model.kernels.compiled import kernel
-from napari_ihmrf.model.posterior import NOTHING, Beliefs, LabelPrior
-from napari_ihmrf.model.states import (
+from napari_ihmrf.model.label_update import NOTHING, Beliefs, LabelPrior
+from napari_ihmrf.model.partial_volume import (
     LEVELS,
     Pair,
     States,
@@ -20,7 +29,7 @@ from napari_ihmrf.model.states import (
     make_states,
     state_log_weights,
 )
-from napari_ihmrf.model.sticks import break_sticks, dirichlet_concentration
+from napari_ihmrf.model.stick_breaking import break_sticks, dirichlet_concentration
 
 # A pair has no mixtures of its own if going by way of a third class is at most this much longer:
 # the two shorter mixtures then give the same values.
@@ -30,7 +39,7 @@ _PRIOR_DOF = 3.0
 _PRIOR_MEAN_WEIGHT = 0.01
 
 
-class Points(NamedTuple):
+class WeightedValues(NamedTuple):
     """Weighted values, one column each. The weights sum to the sites that they count as."""
 
     values: SiteArray
@@ -43,13 +52,13 @@ class Points(NamedTuple):
 class Mixture:
     """Pure classes, and uniform mixtures between pairs of them."""
 
-    points: Points
+    points: WeightedValues
     classes: NormalWishart
     prior: NormalWishart
     pairs: list[Pair]
     states: States
     counts: FloatArray
-    """The expected number of sites of each kind."""
+    """The expected number of sites of each component."""
     log_densities: SiteArray
     """Of each point."""
     mismatch: float
@@ -59,7 +68,7 @@ class Mixture:
     @classmethod
     def start(
         cls,
-        points: Points,
+        points: WeightedValues,
         mean: FloatArray,
         covariance: FloatArray,
         sizes: FloatArray,
@@ -72,7 +81,7 @@ class Mixture:
         pairs = adjacent_pairs(mean) if points.has_mixtures else []
         counts = np.append(sizes, [0.4 * sizes[smaller] for _, smaller in pairs])
         counts *= points.weights.sum() / counts.sum()
-        classes = emissions.make_classes(mean, covariance, counts[: len(mean)])
+        classes = make_classes(mean, covariance, counts[: len(mean)])
         n_channels = mean.shape[1]
         prior = NormalWishart(
             np.zeros((1, n_channels)),
@@ -93,7 +102,7 @@ class Mixture:
     @property
     def sizes(self) -> FloatArray:
         """The expected number of sites in each class, with its part of the mixtures."""
-        per_state = (self.counts / np.bincount(self.states.kind))[self.states.kind]
+        per_state = (self.counts / np.bincount(self.states.component))[self.states.component]
         return per_state @ fraction_matrix(self.states) + 1e-3
 
     def fit(self, max_iterations: int, tolerance: float) -> Self:
@@ -114,18 +123,16 @@ class Mixture:
         return self._evaluate(values, with_densities=True)[1]
 
     def _evaluate(self, values: SiteArray, *, with_densities: bool) -> tuple[SiteArray, SiteArray]:
-        gaussians = emissions.expected_gaussians(
-            self.classes, self.states, self.points.noise, self.mismatch
-        )
-        # All mixtures report to one further row.
-        row = np.minimum(self.states.kind, len(self))
+        gaussians = expected_gaussians(self.classes, self.states, self.points.noise, self.mismatch)
+        # All mixed states are counted in one further segment, which is then dropped.
+        row = np.minimum(self.states.component, len(self))
         log_weights = state_log_weights(self.states, np.log(self.counts + 1e-9))
         prior = LabelPrior(States(row, row, np.zeros(len(row)), row), log_weights, 0.0)
-        beliefs = posterior.no_beliefs(len(self) + 1, values.shape[1])
+        beliefs = label_update.no_beliefs(len(self) + 1, values.shape[1])
         weights, log_densities = np.ones((2, values.shape[1] * with_densities), np.float32)
-        statistics = posterior.no_statistics(*gaussians.mean.shape)
+        statistics = label_update.no_statistics(*gaussians.mean.shape)
         values = np.ascontiguousarray(values, np.float32)
-        posterior.update(
+        label_update.update(
             values, weights, NOTHING, NOTHING, gaussians, prior, beliefs, statistics, log_densities
         )
         return beliefs.probabilities[:-1], log_densities
@@ -142,7 +149,7 @@ def adjacent_pairs(mean: FloatArray) -> list[Pair]:
 
 @kernel
 def _iterate(
-    points: Points,
+    points: WeightedValues,
     classes: NormalWishart,
     prior: NormalWishart,
     states: States,
@@ -153,21 +160,21 @@ def _iterate(
     tolerance: float,
 ) -> tuple[float, float]:
     # Compiled whole, because a search runs thousands of iterations of a few microseconds each.
-    n_states, n_channels = len(states.kind), classes.mean.shape[1]
+    n_states, n_channels = len(states.component), classes.mean.shape[1]
     nothing = np.empty((0, 0), np.float32)
     label_prior = LabelPrior(states, np.empty(n_states), 0.0)
     alpha, free_energy = 1.0, -np.inf
     for iteration in range(max_iterations):
-        emissions.update_prior_covariance(prior, classes, points.noise.resolution)
+        update_prior_covariance(prior, classes, points.noise.resolution)
         sticks = break_sticks(counts, alpha, 0.0)
         concentration = dirichlet_concentration(sticks)
         alpha = concentration.alpha
         for m in range(n_states):
             log_levels = math.log(LEVELS) if states.share[m] else 0.0
-            label_prior.log_weights[m] = sticks.log_weights[states.kind[m]] - log_levels
-        gaussians = emissions.expected_gaussians(classes, states, points.noise, mismatch)
-        statistics = posterior.no_statistics(n_states, n_channels)
-        posterior.update(
+            label_prior.log_weights[m] = sticks.log_weights[states.component[m]] - log_levels
+        gaussians = expected_gaussians(classes, states, points.noise, mismatch)
+        statistics = label_update.no_statistics(n_states, n_channels)
+        label_update.update(
             points.values,
             points.weights,
             nothing,
@@ -180,13 +187,13 @@ def _iterate(
         )
         previous = free_energy
         free_energy = statistics.log_normaliser[0] + concentration.free_energy
-        free_energy -= emissions.divergence(classes, prior)
+        free_energy -= divergence(classes, prior)
         if abs(free_energy - previous) < tolerance or iteration == max_iterations - 1:
             break
-        mismatch = emissions.update_mismatch(mismatch, classes, states, gaussians, statistics)
-        emissions.update_classes(classes, prior, states, gaussians, statistics, points.noise)
-        for kind in range(len(counts)):
-            counts[kind] = 0.0
+        mismatch = update_mismatch(mismatch, classes, states, gaussians, statistics)
+        update_classes(classes, prior, states, gaussians, statistics, points.noise)
+        for component in range(len(counts)):
+            counts[component] = 0.0
         for m in range(n_states):
-            counts[states.kind[m]] += statistics.sites[m]
+            counts[states.component[m]] += statistics.sites[m]
     return free_energy, mismatch

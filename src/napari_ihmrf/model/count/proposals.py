@@ -6,8 +6,8 @@ import numpy as np
 
 from napari_ihmrf.arrays import IntArray
 from napari_ihmrf.model.count.kmeans import kmeans
-from napari_ihmrf.model.count.mixture import Mixture, Points, adjacent_pairs
-from napari_ihmrf.model.kernels.run import SERIAL, Run
+from napari_ihmrf.model.count.mixture import Mixture, WeightedValues, adjacent_pairs
+from napari_ihmrf.model.kernels.executor import SERIAL, Executor
 
 # Places tried for a new class.
 _SEEDS = 32
@@ -19,13 +19,15 @@ _TOLERANCE = 0.1
 _free_energy = attrgetter("free_energy")
 
 
-def best_of(proposals: list[Mixture], run: Run) -> Mixture:
+def best_of(proposals: list[Mixture], executor: Executor) -> Mixture:
     """Try each proposal briefly, and fit the most promising in full."""
     # One channel's fits are over before another thread could wake.
-    run = run if len(proposals[0].points.values) > 1 else SERIAL
-    tried = run.map(lambda mixture: mixture.fit(_TRIAL_ITERATIONS, _TOLERANCE), proposals)
+    executor = executor if len(proposals[0].points.values) > 1 else SERIAL
+    tried = executor.map(lambda mixture: mixture.fit(_TRIAL_ITERATIONS, _TOLERANCE), proposals)
     finalists = sorted(tried, key=_free_energy, reverse=True)[:_FINALISTS]
-    best = max(run.map(lambda each: each.fit(_ITERATIONS, _TOLERANCE), finalists), key=_free_energy)
+    best = max(
+        executor.map(lambda each: each.fit(_ITERATIONS, _TOLERANCE), finalists), key=_free_energy
+    )
     # The means have moved, so other pairs may now be adjacent.
     if best.pairs and adjacent_pairs(best.classes.mean) != best.pairs:
         again = best.restarted(best.classes.mean, best.classes.covariance, best.sizes)
@@ -33,7 +35,7 @@ def best_of(proposals: list[Mixture], run: Run) -> Mixture:
     return best
 
 
-def single_class(points: Points) -> Mixture:
+def single_class(points: WeightedValues) -> Mixture:
     """One class round all the points."""
     return _equal_classes(points, 1)
 
@@ -100,7 +102,7 @@ def _seeded(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
     return proposals
 
 
-def _equal_classes(points: Points, n_classes: int) -> Mixture:
+def _equal_classes(points: WeightedValues, n_classes: int) -> Mixture:
     values, weights, noise, _ = points
     mean, labels = kmeans(values, weights, n_classes, max_iterations=6)
     residual = values - mean[labels].T

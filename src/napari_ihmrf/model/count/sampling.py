@@ -1,20 +1,20 @@
 """Samples an image at two scales: as single sites, and as the means of small patches.
 
-Sites show thin classes, and patches show classes that noise hides. Each view discounts the sites
+Sites show thin classes, and patches show classes that noise hides. Each sample discounts the sites
 that lie on a border, where a value says little about any one class.
 """
 
 import numpy as np
 
 from napari_ihmrf.arrays import IntArray, SiteArray
-from napari_ihmrf.model.count.views import Sample, spread_sites
-from napari_ihmrf.model.image import SPREAD, Image
+from napari_ihmrf.model.count.histogram import VoxelSample, spread_sites
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.lattice import Lattice
+from napari_ihmrf.model.standardise import SPREAD, StandardisedImage
 
 _SITES = 65536
 _PATCH_SITES = 16384
-# Coarsening: however large the image, a view counts as no more independent sites than this.
+# Coarsening: however large the image, a sample counts as no more independent sites than this.
 _INDEPENDENT_SITES = 3000
 _INDEPENDENT_PATCHES = 600
 _INDEPENDENT_FEATURES = 500
@@ -26,7 +26,7 @@ _ROUGH = 2.0
 _NOISELESS_LEVELS = 32
 
 
-def sample_sites(image: Image[Graph], rng: np.random.Generator) -> Sample:
+def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> VoxelSample:
     """Single values, discounted where they lie on a steep ramp between their neighbours."""
     sites = spread_sites(len(image.graph), _SITES, rng)
     cells = image.graph.cells_of(sites)
@@ -54,7 +54,7 @@ def sample_sites(image: Image[Graph], rng: np.random.Generator) -> Sample:
         if isinstance(image.graph, Lattice):
             # Two textures blend over several pixels, and not along a straight line.
             weights = _discount(gradient, _ROUGH * np.median(gradient))
-    return Sample(
+    return VoxelSample(
         sites=sites,
         values=values,
         surroundings=values + middle,
@@ -68,7 +68,9 @@ def sample_sites(image: Image[Graph], rng: np.random.Generator) -> Sample:
     )
 
 
-def sample_patches(image: Image[Graph], singles: Sample, rng: np.random.Generator) -> Sample:
+def sample_patches(
+    image: StandardisedImage[Graph], singles: VoxelSample, rng: np.random.Generator
+) -> VoxelSample:
     """Means over each site's patch, discounted where they differ from the adjacent patches'."""
     graph = image.graph
     sites = spread_sites(len(graph), _PATCH_SITES, rng)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import Array, BoolArray, IntArray, SiteArray
-from napari_ihmrf.model.kernels.run import SERIAL, Run
+from napari_ihmrf.model.kernels.executor import SERIAL, Executor
 from napari_ihmrf.model.sites.links import LONGEST_RUN, Links, Runs
 
 _BLOCK_SITES = 32768
@@ -68,7 +68,7 @@ class Graph(ABC):
         """A view of an array over the cells."""
 
     @abstractmethod
-    def from_box(self, box: Array, run: Run = SERIAL) -> Array:
+    def from_box(self, box: Array, executor: Executor = SERIAL) -> Array:
         """The value at each site."""
 
     @abstractmethod

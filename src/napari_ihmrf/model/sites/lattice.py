@@ -15,7 +15,7 @@ from napari_ihmrf.arrays import (
     copy_by_slabs,
 )
 from napari_ihmrf.model.kernels.compiled import kernel
-from napari_ihmrf.model.kernels.run import SERIAL, Run
+from napari_ihmrf.model.kernels.executor import SERIAL, Executor
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.links import Links
 
@@ -86,6 +86,15 @@ class Lattice(Graph):
         """A view of the image's part in the bounding box, with the lattice's axes."""
         return image[self.bounds].T.reshape(self.extent)
 
+    def box_slices(self, block: tuple[slice, ...]) -> tuple[slice, ...]:
+        """Where the voxels `image[block]`, which are within the bounds, lie in the box."""
+        parts = [
+            slice(part.start - bound.start, part.stop - bound.start)
+            for part, bound in zip(block, self.bounds, strict=True)
+            if bound.stop - bound.start > 1
+        ]
+        return (*[slice(None)] * (3 - len(parts)), *reversed(parts))
+
     def box(self, cells: Array) -> Array:
         """See `Graph`. It is always 3D."""
         return cells.reshape(self._shape)[self._interior]
@@ -97,14 +106,14 @@ class Lattice(Graph):
             copy_by_slabs(box := np.empty(box.shape, box.dtype), self.crop(image))
         return self.from_box(box)
 
-    def from_box(self, box: Array, run: Run = SERIAL) -> Array:
+    def from_box(self, box: Array, executor: Executor = SERIAL) -> Array:
         """See `Graph`."""
         sites, inside = np.empty(len(self), box.dtype), self.box(self.inside)
 
         def gather(quarter: Quarter) -> None:
             sites[quarter.sites] = box[quarter.rows][inside[quarter.rows]]
 
-        run.map(gather, self.quarters)
+        executor.map(gather, self.quarters)
         return sites
 
     def to_box(self, sites: Array, outside: int = 0) -> Array:

@@ -1,4 +1,4 @@
-"""What cells show to their neighbours, and the weighted sums of it."""
+"""The fractions stored at each cell, and their weighted sums over the cell's neighbours."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from napari_ihmrf.model.kernels.compiled import inline, inner, kernel
 from napari_ihmrf.model.kernels.simd import aligned_zeros, fma
 
 Cells = NDArray[np.uint16]
-"""For each row and cell, a fraction out of `FULL`. Floats would not stay in the cache."""
+"""For each segment and cell, a fraction out of `FULL`. Floats would not stay in the cache."""
 
 FULL = 2**16 - 1
 LONGEST_RUN = 1024
@@ -40,7 +40,7 @@ def single_cells(cells: IntArray) -> Runs:
 
 @kernel
 def neighbour_sums(cells: Cells, runs: Runs, links: Links) -> SiteArray:
-    """Σ_j w_ij fraction[k, j] for each row k and each cell i of the runs."""
+    """Σ_j w_ij fraction[k, j] for each segment k and each cell i of the runs."""
     n_sites = 0
     for length in runs.lengths:
         n_sites += length
@@ -53,7 +53,7 @@ def neighbour_sums(cells: Cells, runs: Runs, links: Links) -> SiteArray:
 def write_neighbour_sums(
     cells: Cells, runs: Runs, links: Links, sums: SiteArray, scratch: SiteArray
 ) -> None:
-    """`neighbour_sums` into room that is given. `scratch` has two rows, longer than any run."""
+    """`neighbour_sums` into an array that is given. `scratch` has two rows, longer than any run."""
     for k in range(len(cells)):
         site = 0
         for run in range(len(runs.starts)):
@@ -69,7 +69,7 @@ def write_neighbour_sums(
 def _sum_stencil(
     row: Cells, start: int, links: Links, out: SiteArray, level: SiteArray, aside: SiteArray
 ) -> None:
-    """Sum each column of nine once, and then each three columns: 9 loads a site, and not 27."""
+    """Sum each column of nine once, and then each three columns: 9 loads per site, and not 27."""
     dz, dy, w = links.strides[0], links.strides[1], links.weights
     w1, w2, w3, w4, w5, w6, w7 = w[1], w[2], w[3], w[4], w[5], w[6], w[7]
     for x in range(len(out) + 2):
@@ -98,8 +98,8 @@ def _sum_matrix(row: Cells, start: int, links: Links, out: SiteArray) -> None:
 
 
 @inner
-def show(cells: Cells, runs: Runs, fractions: SiteArray) -> None:
-    """Put fractions, with a column for each site of the runs, where the neighbours see them."""
+def store_fractions(cells: Cells, runs: Runs, fractions: SiteArray) -> None:
+    """Write fractions, with a column for each site of the runs, into the cells."""
     for k in range(len(cells)):
         site = 0
         for run in range(len(runs.starts)):

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from napari_ihmrf.arrays import Array, IntArray, SiteArray
 from napari_ihmrf.model.kernels.compiled import kernel
-from napari_ihmrf.model.kernels.run import SERIAL, Run
+from napari_ihmrf.model.kernels.executor import SERIAL, Executor
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.links import LONGEST_RUN, Links
 
@@ -54,7 +54,7 @@ class SparseGraph(Graph):
         """See `Graph`."""
         return cells
 
-    def from_box(self, box: Array, run: Run = SERIAL) -> Array:
+    def from_box(self, box: Array, executor: Executor = SERIAL) -> Array:
         """See `Graph`."""
         return box
 

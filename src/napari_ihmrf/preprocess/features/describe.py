@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_ihmrf.arrays import Array, SiteArray
-from napari_ihmrf.model.kernels.run import Run
+from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.preprocess.features.colour import perceptual_colours
 from napari_ihmrf.preprocess.features.layout import eigenmap
@@ -27,7 +27,7 @@ class Description:
     """Features over a lattice's box, along a first axis."""
 
     def __init__(
-        self, lattice: Lattice, channels: Sequence[Array], run: Run, *, is_rgb: bool
+        self, lattice: Lattice, channels: Sequence[Array], executor: Executor, *, is_rgb: bool
     ) -> None:
         self._lattice = lattice
         inside = lattice.box(lattice.inside)
@@ -37,7 +37,7 @@ class Description:
         # A volume is read as a stack of its finest planes.
         self._across = int(lattice.spacing.argmax())
         textures = np.moveaxis(
-            texture(np.moveaxis(lightness, self._across, 0), run), 1, 1 + self._across
+            texture(np.moveaxis(lightness, self._across, 0), executor), 1, 1 + self._across
         )
         weights = _LAB_WEIGHTS if is_rgb else (_CHANNEL_WEIGHT,) * len(channels)
         self._features = np.concatenate([self.colours, textures])

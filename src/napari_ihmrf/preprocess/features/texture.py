@@ -5,7 +5,7 @@ from scipy import fft, ndimage
 from skimage.filters import gabor_kernel
 
 from napari_ihmrf.arrays import Array, SiteArray
-from napari_ihmrf.model.kernels.run import Run
+from napari_ihmrf.model.kernels.executor import Executor
 
 # In cycles a pixel, an octave apart; and in octaves.
 _FREQUENCIES, _BANDWIDTH = (0.35, 0.18, 0.09), 1.5
@@ -36,7 +36,7 @@ def zero_mean_kernel(frequency: float, angle: float) -> Array:
     return np.asarray(kernel - np.abs(kernel) * kernel.sum() / np.abs(kernel).sum())
 
 
-def texture(planes: SiteArray, run: Run) -> SiteArray:
+def texture(planes: SiteArray, executor: Executor) -> SiteArray:
     """Strength, fineness, anisotropy, and two contrasts of direction. All are logarithms."""
 
     def summarise(frequency: float) -> SiteArray:
@@ -45,7 +45,7 @@ def texture(planes: SiteArray, run: Run) -> SiteArray:
         by_angle = np.log1p(2 * energies)
         return np.array([strength, strength - weakest, *(by_angle[:2] - by_angle[2:])])
 
-    fine, middle, coarse = run.map(summarise, _FREQUENCIES)
+    fine, middle, coarse = executor.map(summarise, _FREQUENCIES)
     return np.insert((fine + middle + coarse) / 3, 1, fine[0] - coarse[0], axis=0)
 
 

@@ -1,4 +1,4 @@
-"""What a site can be: pure in one class, or a mixture of two."""
+"""The partial-volume model: a voxel's state is one pure class, or a mixture of two."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,21 +16,21 @@ Pair = tuple[int, int]
 class States(NamedTuple):
     """State m holds class `major[m]`, and the fraction `share[m]` < ½ of class `minor[m]`.
 
-    The pure states come first, in class order. The states of one *kind*, a pure class or the
+    The pure states come first, in class order. The states of one *component*, a pure class or the
     mixtures of one pair, divide one mixing weight equally.
     """
 
     major: IntArray
     minor: IntArray
     share: FloatArray
-    kind: IntArray
+    component: IntArray
 
 
 def make_states(n_classes: int, pairs: Sequence[Pair] = ()) -> States:
     """The pure states, then `LEVELS` mixtures for each pair of classes."""
     rows = [(k, k, 0.0, k) for k in range(n_classes)] + [
-        (major, minor, (level + 0.5) / LEVELS, kind)
-        for kind, pair in enumerate(pairs, n_classes)
+        (major, minor, (level + 0.5) / LEVELS, component)
+        for component, pair in enumerate(pairs, n_classes)
         for major, minor in (pair, pair[::-1])
         for level in range(LEVELS // 2)
     ]
@@ -44,6 +44,8 @@ def fraction_matrix(states: States) -> FloatArray:
     return (1 - share) * classes[states.major] + share * classes[states.minor]
 
 
-def state_log_weights(states: States, kind_log_weights: FloatArray) -> FloatArray:
-    """Divide each kind's mixing weight among its states."""
-    return np.asarray((kind_log_weights - np.log(np.bincount(states.kind)))[states.kind])
+def state_log_weights(states: States, component_log_weights: FloatArray) -> FloatArray:
+    """Divide each component's mixing weight among its states."""
+    return np.asarray(
+        (component_log_weights - np.log(np.bincount(states.component)))[states.component]
+    )

@@ -1,6 +1,7 @@
-"""A smooth multiplicative field for each channel: y - z = exp(polynomial) · (x - z)."""
+"""The bias field, smooth and multiplicative, in each channel: y - z = exp(polynomial) · (x - z)."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,8 +9,8 @@ from typing import Self
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from napari_ihmrf.arrays import BoolArray, FloatArray, IntArray, SiteArray
-from napari_ihmrf.model.kernels.run import Run
+from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray
+from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.model.sites.lattice import Lattice, Quarter
 
 MAX_DEGREE = 4
@@ -47,26 +48,23 @@ class BiasField:
         """The fields at the sites of a `basis`."""
         return _exponentiate(self.coefficients.astype(np.float32) @ basis)
 
-    def in_box(self, part: tuple[slice, ...], inside: BoolArray) -> SiteArray:
-        """The fields at the voxels that are `inside` some planes and rows of the box."""
-        fields = np.empty((len(self.zero), np.count_nonzero(inside)), np.float32)
-        for field, coefficients in zip(fields, self.coefficients, strict=True):
-            polynomial = np.zeros((MAX_DEGREE + 1,) * 3, np.float32)
-            polynomial[tuple(self.exponents.T)] = coefficients
-            for terms, span in zip(self._axis_terms, (*part, slice(None)), strict=True):
-                polynomial = np.tensordot(polynomial, terms[span], (0, 1))
-            field[...] = polynomial[inside]
-        return _exponentiate(fields)
+    def at(self, block: tuple[slice, ...]) -> SiteArray:
+        """The fields, along a first axis, at the voxels `image[block]` of the lattice's bounds."""
+        logs = np.array(list(self._log_fields(self.lattice.box_slices(block))))
+        shape = [part.stop - part.start for part in reversed(block)]
+        return np.moveaxis(_exponentiate(logs).reshape(-1, *shape).T, -1, 0)
 
-    def at_sites(self, run: Run) -> SiteArray:
+    def at_sites(self, executor: Executor) -> SiteArray:
         """The fields at all sites."""
         fields = np.empty((len(self.zero), len(self.lattice)), np.float32)
         inside = self.lattice.box(self.lattice.inside)
 
         def fill(quarter: Quarter) -> None:
-            fields[:, quarter.sites] = self.in_box(quarter.rows, inside[quarter.rows])
+            logs = self._log_fields((*quarter.rows, slice(None)))
+            for field, log_field in zip(fields, logs, strict=True):
+                field[quarter.sites] = _exponentiate(log_field[inside[quarter.rows]])
 
-        run.map(fill, self.lattice.quarters)
+        executor.map(fill, self.lattice.quarters)
         return fields
 
     def correct(
@@ -78,6 +76,15 @@ class BiasField:
         out /= field
         out += zero
         return out
+
+    def _log_fields(self, part: tuple[slice, ...]) -> Iterator[SiteArray]:
+        """Each channel's polynomial over a part of the lattice's box, one axis at a time."""
+        for coefficients in self.coefficients:
+            polynomial = np.zeros((MAX_DEGREE + 1,) * 3, np.float32)
+            polynomial[tuple(self.exponents.T)] = coefficients
+            for terms, span in zip(self._axis_terms, part, strict=True):
+                polynomial = np.tensordot(polynomial, terms[span], (0, 1))
+            yield polynomial
 
     @cached_property
     def _axis_terms(self) -> list[SiteArray]:

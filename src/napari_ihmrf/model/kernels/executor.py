@@ -1,20 +1,19 @@
-"""The threads and the progress reports of one fit."""
+"""The threads of one fit."""
 
 import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from numba.core import event
 
-from napari_ihmrf.arrays import LabelArray
 from napari_ihmrf.blas import single_threaded_blas
-from napari_ihmrf.errors import Cancelled
-from napari_ihmrf.progress import COMPILING, Progress, ProgressCallback
+from napari_ihmrf.progress import CHECKPOINT_SECONDS, COMPILING, checkpoint, is_reporting, report
 from napari_ihmrf.resources import usable_cores
 
 Item = TypeVar("Item")
@@ -23,14 +22,12 @@ Result = TypeVar("Result")
 _log = logging.getLogger(__name__)
 
 
-@dataclass
-class Run:
-    """Lends a model the threads to work on, and passes its progress to the user."""
+@dataclass(frozen=True)
+class Executor:
+    """Shares a model's work among threads, and lets the user cancel between the items."""
 
     pool: ThreadPoolExecutor | None = None
     n_helpers: int = 0
-    callback: ProgressCallback | None = None
-    fraction: float = 0.0
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Apply a function to each item, on the caller's thread and any that are free.
@@ -46,54 +43,49 @@ class Run:
                     index, item = waiting.popleft()
                 except IndexError:
                     return
+                checkpoint()
                 results[index] = function(item)
 
         n_helpers = min(self.n_helpers, len(waiting) - 1)
-        helpers = [self.pool.submit(work) for _ in range(n_helpers)] if self.pool else []
+        # The context carries the progress reporter, through which a helper learns of a cancel.
+        helpers = (
+            [self.pool.submit(copy_context().run, work) for _ in range(n_helpers)]
+            if self.pool
+            else []
+        )
         try:
             work()
         finally:
             waiting.clear()
         for helper in helpers:
             if not helper.cancel():
+                while wait([helper], CHECKPOINT_SECONDS).not_done:
+                    checkpoint()
                 helper.result()
         return results
 
-    def report(
-        self,
-        stage: str,
-        goal: float,
-        n_segments: int | None = None,
-        labels: Callable[[], LabelArray] | None = None,
-    ) -> None:
-        """Report one of an unknown number of steps towards the fraction `goal`."""
-        self.fraction += max(goal - self.fraction, 0) / 4
-        if (
-            self.callback
-            and self.callback(Progress(stage, self.fraction, n_segments, labels)) is False
-        ):
-            raise Cancelled("The segmentation was cancelled.")
 
-
-SERIAL = Run()
-"""For work that has one thread, and reports to no one."""
+SERIAL = Executor()
+"""For work that has one thread."""
 
 
 @contextmanager
-def start_run(threads: int | None, callback: ProgressCallback | None) -> Iterator[Run]:
-    """A run whose threads end with the block."""
+def start_executor(threads: int | None) -> Iterator[Executor]:
+    """An executor whose threads end with the block."""
     threads = threads or usable_cores()
-    with ThreadPoolExecutor(max(threads - 1, 1)) as pool, single_threaded_blas():
-        run = Run(pool, threads - 1, callback)
-        with event.install_listener("numba:compile", _CompilationNotice(run)):
-            yield run
+    with (
+        ThreadPoolExecutor(max(threads - 1, 1)) as pool,
+        single_threaded_blas(),
+        event.install_listener("numba:compile", _CompilationNotice()),
+    ):
+        yield Executor(pool, threads - 1)
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]
-    """Reports each kernel that the run's own thread finds missing from numba's cache."""
+    """Reports each kernel that the caller's thread finds missing from numba's cache."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._thread, self._depth = run, threading.get_ident(), 0
+    def __init__(self) -> None:
+        self._thread, self._depth = threading.get_ident(), 0
         self._has_spoken = False
 
     def on_start(self, _: event.Event) -> None:
@@ -101,8 +93,8 @@ class _CompilationNotice(event.Listener):  # type: ignore[misc]
             self._depth += 1
             # Cancelling is safe only before the compiler has begun.
             if self._depth == 1:
-                self._run.report(COMPILING, 0)
-                if not (self._run.callback or self._has_spoken):
+                report(COMPILING, 0)
+                if not (is_reporting() or self._has_spoken):
                     _log.warning("napari-ihmrf: %s.", COMPILING)
                 self._has_spoken = True
 

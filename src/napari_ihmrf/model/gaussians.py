@@ -20,8 +20,8 @@ from napari_ihmrf.model.kernels.compiled import (
     invert,
     kernel,
 )
-from napari_ihmrf.model.posterior import Gaussians, Statistics
-from napari_ihmrf.model.states import LEVELS, States
+from napari_ihmrf.model.label_update import Gaussians, Statistics
+from napari_ihmrf.model.partial_volume import LEVELS, States
 
 
 class NormalWishart(NamedTuple):
@@ -122,8 +122,8 @@ def update_classes(
     """Replace `classes`, which gave `gaussians`, by their new posterior (eqs. 36-39)."""
     n_classes, n_channels = classes.mean.shape
     # The gradients of the log-likelihood in each class's mean and, doubled, its covariance.
-    pull = np.zeros((n_classes, n_channels))
-    stretch = np.zeros((n_classes, n_channels, n_channels))
+    mean_gradient = np.zeros((n_classes, n_channels))
+    covariance_gradient = np.zeros((n_classes, n_channels, n_channels))
     volume, parts = np.zeros(n_classes), np.zeros(n_classes)
     square = np.empty((n_channels, n_channels))
     for m in range(len(states.major)):
@@ -135,11 +135,11 @@ def update_classes(
             if share:
                 volume[k] += share * count
                 parts[k] += count
-                add_sandwich(stretch[k], share, precision, square)
+                add_sandwich(covariance_gradient[k], share, precision, square)
                 for a in range(n_channels):
                     for b in range(n_channels):
-                        stretch[k, a, b] -= share * count * precision[a, b]
-                        pull[k, a] += share * precision[a, b] * statistics.first[m, b]
+                        covariance_gradient[k, a, b] -= share * count * precision[a, b]
+                        mean_gradient[k, a] += share * precision[a, b] * statistics.first[m, b]
 
     step, to_prior = np.empty(n_channels), np.empty(n_channels)
     for k in range(n_classes):
@@ -150,7 +150,7 @@ def update_classes(
             to_prior[a] = prior.mean[0, a] - classes.mean[k, a]
             step[a] = prior.mean_weight[0] * to_prior[a]
             for b in range(n_channels):
-                step[a] += covariance[a, b] * pull[k, b]
+                step[a] += covariance[a, b] * mean_gradient[k, b]
             step[a] /= classes.mean_weight[k]
             classes.mean[k, a] += step[a]
         for a in range(n_channels):
@@ -161,7 +161,7 @@ def update_classes(
                     + prior.mean_weight[0] * to_prior[a] * to_prior[b]
                     - classes.mean_weight[k] * step[a] * step[b]
                 )
-        add_sandwich(square, 1.0, covariance, stretch[k])
+        add_sandwich(square, 1.0, covariance, covariance_gradient[k])
         for a in range(n_channels):
             for b in range(n_channels):
                 covariance[a, b] = (square[a, b] + square[b, a]) / (2 * classes.dof[k])
@@ -249,8 +249,8 @@ def update_prior(prior: NormalWishart, classes: NormalWishart) -> None:
 
     n_channels = classes.mean.shape[1]
     precision = np.linalg.inv(classes.covariance)
-    pulled = np.einsum("kab,kb->a", precision, classes.mean)
-    prior.mean[0] = np.linalg.solve(precision.sum(axis=0), pulled)
+    weighted_means = np.einsum("kab,kb->a", precision, classes.mean)
+    prior.mean[0] = np.linalg.solve(precision.sum(axis=0), weighted_means)
     offset = classes.mean - prior.mean
     distance = np.einsum("ka,kab,kb->k", offset, precision, offset)
     prior.mean_weight[0] = 1 / np.mean(distance / n_channels + 1 / classes.mean_weight)

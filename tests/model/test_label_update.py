@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp, softmax
 
-from napari_ihmrf.model import emissions, posterior
-from napari_ihmrf.model.states import fraction_matrix, make_states
+from napari_ihmrf.model import label_update
+from napari_ihmrf.model.gaussians import Noise, expected_gaussians, make_classes
+from napari_ihmrf.model.partial_volume import fraction_matrix, make_states
 from tests import naive
 
 
@@ -15,18 +16,18 @@ def test_update_matches_numpy(n_channels, n_sites, beta, seed):
     states = make_states(3, [(0, 1), (0, 2)])
     roots = rng.normal(size=(3, n_channels, n_channels))
     covariance = 0.2 * (roots @ roots.transpose(0, 2, 1) + np.eye(n_channels))
-    classes = emissions.make_classes(rng.normal(size=(3, n_channels)), covariance, np.full(3, 50))
-    noise = emissions.Noise(np.zeros(n_channels), -6.0 - 3 * n_channels)
-    gaussians = emissions.expected_gaussians(classes, states, noise, 0.1)
-    prior = posterior.LabelPrior(states, rng.normal(size=len(states.kind)), beta)
+    classes = make_classes(rng.normal(size=(3, n_channels)), covariance, np.full(3, 50))
+    noise = Noise(np.zeros(n_channels), -6.0 - 3 * n_channels)
+    gaussians = expected_gaussians(classes, states, noise, 0.1)
+    prior = label_update.LabelPrior(states, rng.normal(size=len(states.component)), beta)
     values = rng.normal(0, 1.5, (n_channels, n_sites)).astype(np.float32)
     weights, neighbours = rng.random(n_sites, np.float32), 3 * rng.random((3, n_sites), np.float32)
-    beliefs = posterior.no_beliefs(3, n_sites)
+    beliefs = label_update.no_beliefs(3, n_sites)
 
     local = rng.normal(size=(3, n_sites)).astype(np.float32)
     local -= local.mean(axis=0)
 
-    statistics = posterior.infer(values, weights, neighbours, gaussians, prior, beliefs, local)
+    statistics = label_update.infer(values, weights, neighbours, gaussians, prior, beliefs, local)
 
     fractions = fraction_matrix(states)
     logits, density, agreement = naive.state_posterior(

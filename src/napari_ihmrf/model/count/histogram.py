@@ -1,14 +1,14 @@
-"""A sample of sites as one view sees it, and its condensed form for fitting."""
+"""A sample of voxels, and the weighted histogram of it that the mixtures are fitted to."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from napari_ihmrf.arrays import Array, FloatArray, IntArray, SiteArray
-from napari_ihmrf.model.bias.polynomial import BiasField
-from napari_ihmrf.model.count.mixture import Points
-from napari_ihmrf.model.emissions import Noise
-from napari_ihmrf.model.image import SPREAD
+from napari_ihmrf.model.bias_field import BiasField
+from napari_ihmrf.model.count.mixture import WeightedValues
+from napari_ihmrf.model.gaussians import Noise
+from napari_ihmrf.model.standardise import SPREAD
 
 _OUTLIER_SHARE = 1e-3
 # Several channels cannot be binned, so they are resampled to this many points an independent site.
@@ -19,13 +19,13 @@ _FEWEST_POINTS = 2048
 _FIT_MULTIPLE = 10
 
 
-class Sample(NamedTuple):
-    """Sites as one view sees them. Arrays have one column for each site."""
+class VoxelSample(NamedTuple):
+    """Some sites' own values, or their patch means. Arrays have one column for each site."""
 
     sites: IntArray
     values: SiteArray
     surroundings: SiteArray
-    """What the view expects of each value from its neighbours alone."""
+    """Each value as its neighbours alone predict it."""
     weights: SiteArray
     independent_sites: float
     """What the sample counts as, in the evidence."""
@@ -36,11 +36,11 @@ class Sample(NamedTuple):
     hidden_noise: FloatArray
     """The SD in each channel of the noise that averaging has taken out of the values."""
     is_noiseless: bool
-    """Such an image has no field, and nothing for patches to reveal: they only blur its classes."""
+    """Such an image has no bias field, and patch means would only blur its classes."""
     has_mixtures: bool = True
     """Whether a site on a border holds a blend of two classes' values."""
 
-    def corrected(self, bias: BiasField, at_sites: SiteArray) -> "Sample":
+    def corrected(self, bias: BiasField, at_sites: SiteArray) -> "VoxelSample":
         """The sample with a bias field, given at all sites, taken out."""
         field = at_sites.take(self.sites, axis=1)
         values, surroundings = (
@@ -49,16 +49,16 @@ class Sample(NamedTuple):
         return self._replace(values=values, surroundings=surroundings)
 
 
-class View(NamedTuple):
-    """A sample condensed for fitting."""
+class Histogram(NamedTuple):
+    """A sample reduced to a few weighted values."""
 
-    points: Points
+    points: WeightedValues
     surroundings: SiteArray
     independent_sites: float
     hidden_noise: FloatArray
 
 
-def condense(sample: Sample) -> View:
+def make_histogram(sample: VoxelSample) -> Histogram:
     """Bin one channel, or resample several, into a few weighted points."""
     values, weights = sample.values, sample.weights
     points: Array
@@ -82,8 +82,8 @@ def condense(sample: Sample) -> View:
     log_floor = np.log(_OUTLIER_SHARE) - np.log(np.maximum(high - low, SPREAD)).sum()
     noise = Noise(np.maximum(sample.step, sample.rounding) ** 2 / 4, float(log_floor))
     mass = mass * _FIT_MULTIPLE * sample.independent_sites / mass.sum()
-    return View(
-        Points(
+    return Histogram(
+        WeightedValues(
             np.ascontiguousarray(points, np.float32),
             mass.astype(np.float32),
             noise,

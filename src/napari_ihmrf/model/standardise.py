@@ -1,4 +1,4 @@
-"""The channels on a graph, in units that no model needs to think about."""
+"""Brings each channel to a median of 0 and an SD near 1, whatever the scanner's units."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray, slabs
-from napari_ihmrf.model.kernels.run import SERIAL, Run
+from napari_ihmrf.model.kernels.executor import SERIAL, Executor
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.lattice import Lattice
 
@@ -30,20 +30,24 @@ _NEAR_PLATEAU = SPREAD / 25
 _LONGEST_TAIL = SPREAD / 4
 
 
-class Image(Generic[AnyGraph]):
+class StandardisedImage(Generic[AnyGraph]):
     """Standardised channels over a graph's cells, less those that are constant or redundant."""
 
     def __init__(
         self,
         graph: AnyGraph,
         channels: Sequence[Array],
-        run: Run = SERIAL,
+        executor: Executor = SERIAL,
         *,
         are_features: bool = False,
+        background: Sequence[float] | None = None,
+        least_sd: FloatArray | None = None,
     ) -> None:
         """Channels are shaped like `graph.box`.
 
         Features, unlike intensities, are all in one unit: the least difference that matters.
+        `background` is each channel's value outside the mask. `least_sd` is given for means over
+        areas, and is the least SD of a class in each channel. Both are in the input's units.
         """
         self.graph, self.are_features = graph, are_features
         probe_cells = graph.some_cells(_PROBE_SITES)
@@ -56,18 +60,19 @@ class Image(Generic[AnyGraph]):
             span = _FEATURE_SPAN if are_features else high - low
             self.scale[c] = (span or np.ptp(channel[inside].astype(float)) or 1) / SPREAD
             fill = partial(self._standardise, c, channel)
-            run.map(fill, slabs(channel.shape))
+            executor.map(fill, slabs(channel.shape))
 
         self.channels = _informative(self.cells)
         """Which of the input's channels these are."""
         if len(self.channels) < len(channels):
             self.cells = self.cells[self.channels]
             self.centre, self.scale = self.centre[self.channels], self.scale[self.channels]
-        self.background = np.full(len(self), np.nan)
-        """The value outside the mask, where there is one."""
-        self.least_sd = are_features / self.scale
-        """What no class may be narrower than."""
-        self.is_pooled = are_features
+        outside = np.nan if background is None else np.array(background, float)[self.channels]
+        self.background = (outside - self.centre) / self.scale
+        """The standardised value outside the mask, or NaN if there is none."""
+        self.least_sd = (are_features if least_sd is None else least_sd[self.channels]) / self.scale
+        """The least standardised SD that a class may have."""
+        self.is_pooled = are_features or least_sd is not None
         """Whether the values are means over areas, so that patches would reveal nothing more."""
         for channel in () if are_features else self.cells:
             _unclip(channel, channel[probe_cells], graph.inside)
@@ -85,10 +90,9 @@ class Image(Generic[AnyGraph]):
     def __len__(self) -> int:
         return len(self.channels)
 
-    def release_values(self, run: Run = SERIAL) -> SiteArray:
-        """A row for each channel, and a column for each site. It frees `cells`: sample first."""
-        rows = [self.graph.from_box(self.graph.box(row), run) for row in self.cells]
-        del self.cells
+    def at_sites(self, executor: Executor = SERIAL) -> SiteArray:
+        """A row for each channel, and a column for each site."""
+        rows = [self.graph.from_box(self.graph.box(row), executor) for row in self.cells]
         return rows[0][None] if len(rows) == 1 else np.array(rows)
 
     @property
@@ -97,23 +101,24 @@ class Image(Generic[AnyGraph]):
         return np.asarray(-self.centre / self.scale)
 
 
-def voxel_image(lattice: Lattice, channels: Sequence[Array], run: Run = SERIAL) -> Image[Lattice]:
+def voxel_image(
+    lattice: Lattice, channels: Sequence[Array], executor: Executor = SERIAL
+) -> StandardisedImage[Lattice]:
     """From channels on the whole grid, whose first corner is taken for the background."""
-    image = Image(lattice, [lattice.crop(channel) for channel in channels], run)
-    if any(axis.start for axis in lattice.bounds) or not lattice.box(lattice.inside).flat[0]:
-        corner = np.array([channels[c].flat[0] for c in image.channels], float)
-        image.background = (corner - image.centre) / image.scale
-    return image
+    has_outside = (
+        any(axis.start for axis in lattice.bounds) or not lattice.box(lattice.inside).flat[0]
+    )
+    corner = [channel.flat[0] for channel in channels] if has_outside else None
+    cropped = [lattice.crop(channel) for channel in channels]
+    return StandardisedImage(lattice, cropped, executor, background=corner)
 
 
-def pooled_image(graph: Graph, means: FloatArray, noise: FloatArray) -> Image[Graph]:
+def pooled_image(graph: Graph, means: FloatArray, noise: FloatArray) -> StandardisedImage[Graph]:
     """From means over areas, whose voxels had this SD in each channel.
 
     The means are so exact that any slight shading would otherwise pass for a class.
     """
-    image = Image(graph, list(means))
-    image.least_sd, image.is_pooled = _POOLED_NOISE * noise[image.channels] / image.scale, True
-    return image
+    return StandardisedImage(graph, list(means), least_sd=_POOLED_NOISE * noise)
 
 
 def _informative(cells: SiteArray) -> list[int]:

@@ -1,8 +1,9 @@
-"""What is to be segmented: the channels and the mask, read, checked and put on one grid."""
+"""The subject: channels, a mask and priors, read, checked and put on one grid."""
 
+import copy
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,17 @@ from napari_ihmrf.io.grids import channels_on_grid, mask_on_grid
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.names import output_stem
 from napari_ihmrf.io.volume import Volume
-from napari_ihmrf.memory import MOST_CHANNELS
+from napari_ihmrf.memory import MOST_CHANNELS, check_voxels
 from napari_ihmrf.preprocess.masking import one_slice
 from napari_ihmrf.preprocess.regions import Regions
+from napari_ihmrf.progress import report
 
 IN_MEMORY = "<in memory>"
 """Stands in a record for an image that came from no file."""
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class Subject:
     """Channels and a mask on the grid of the first source."""
 
     volumes: list[Volume]
@@ -59,7 +61,7 @@ class Inputs:
 
 
 @single_threaded_blas()
-def read_inputs(
+def read_subject(
     source: Any,
     mask: Any = "auto",
     series: str | int | Sequence[str | int | None] | None = None,
@@ -70,7 +72,7 @@ def read_inputs(
     *,
     threads: int | None = None,
     strip_heads: bool = False,
-) -> Inputs:
+) -> Subject:
     """See `segment_volume`. With `strip_heads`, the mask "auto" means "brain" for a whole head."""
     sources = list(source) if isinstance(source, list | tuple) else [source]
     choices: list[Any] = (
@@ -84,7 +86,7 @@ def read_inputs(
             "and one series for all or one for each."
         )
     volumes = [
-        as_volume(each, series=choice, spacing=spacing, channel_axis=channel_axis)
+        _read_channel(each, choice, spacing, channel_axis)
         for each, choice in zip(sources, choices, strict=True)
     ]
     grid, channels = volumes[0], volumes[0].channels
@@ -102,9 +104,10 @@ def read_inputs(
         )
 
     regions = Regions(channels, grid, threads)
-    if strip_heads and mask == "auto" and regions.needs_stripping():
+    report("Finding the mask", 0)
+    if strip_heads and isinstance(mask, str) and mask == "auto" and regions.needs_stripping():
         mask = "brain"
-    inside, mask_record = _mask(mask, regions, spacing)
+    inside, is_whole_head, mask_record = _mask(mask, regions, spacing)
     if only_slice is not None:
         inside = inside & one_slice(grid.shape, only_slice)
     if (n_voxels := np.count_nonzero(inside)) < 2:
@@ -123,23 +126,33 @@ def read_inputs(
         "channel_axis": None if channel_axis is None else int(channel_axis),
         "only_slice": None if only_slice is None else [int(each) for each in only_slice],
     }
-    return Inputs(
-        volumes, channels, inside, maps, regions.is_whole_head, keywords, output_stem(volumes)
-    )
+    return Subject(volumes, channels, inside, maps, is_whole_head, keywords, output_stem(volumes))
 
 
-def _mask(mask: Any, regions: Regions, spacing: Any) -> tuple[BoolArray, str | None]:
-    """The voxels to segment, and how to ask for them again."""
+def _read_channel(source: Any, series: Any, spacing: Any, channel_axis: int | None) -> Volume:
+    """A volume that shares nothing with the caller, who may go on to reuse an array."""
+    report("Reading", 0)
+    volume = as_volume(source, series=series, spacing=spacing, channel_axis=channel_axis)
+    if isinstance(source, str | os.PathLike):
+        return volume
+    check_voxels(volume.shape, volume.data.itemsize * len(volume.channels), volume.name)
+    return replace(volume, data=volume.data.copy("K"), header=copy.deepcopy(volume.header))
+
+
+def _mask(mask: Any, regions: Regions, spacing: Any) -> tuple[BoolArray, bool, str | None]:
+    """The voxels to segment, whether they are a whole head, and how to ask for them again."""
     if mask is None:
-        return regions.finite, None
-    if isinstance(mask, str) and mask in ("auto", "brain"):
-        return regions.automatic() if mask == "auto" else regions.brain(), mask
+        return regions.finite, False, None
+    if isinstance(mask, str) and mask == "auto":
+        return *regions.automatic(), mask
+    if isinstance(mask, str) and mask == "brain":
+        return regions.brain(), False, mask
     if isinstance(mask, str) and mask.isalpha() and not os.path.exists(mask):  # noqa: PTH110
         raise InputError(
             f"mask cannot be {mask!r}. Give 'auto', 'brain', None, an array, an image or a path."
         )
     volume = as_volume(mask, spacing=spacing)
-    return regions.finite & mask_on_grid(volume, regions.grid), volume.path or IN_MEMORY
+    return regions.finite & mask_on_grid(volume, regions.grid), False, volume.path or IN_MEMORY
 
 
 def _priors(

@@ -5,23 +5,25 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import betaln
 
-from napari_ihmrf.model import sticks
+from napari_ihmrf.model import stick_breaking
 from tests import naive
 
 
 @given(st.lists(st.floats(0, 1e6), min_size=1, max_size=12), st.floats(0.01, 10))
 def test_dirichlet_sticks_follow_the_paper(counts, alpha):
-    broken = sticks.break_sticks(np.array(counts), alpha, 0.0)
+    broken = stick_breaking.break_sticks(np.array(counts), alpha, 0.0)
     log_weights, new_alpha = naive.sticks(np.array(counts), alpha)
     np.testing.assert_allclose(broken.log_weights, log_weights, rtol=1e-6, atol=1e-6)
-    assert sticks.dirichlet_concentration(broken).alpha == pytest.approx(new_alpha, rel=1e-5)
+    assert stick_breaking.dirichlet_concentration(broken).alpha == pytest.approx(
+        new_alpha, rel=1e-5
+    )
     assert broken.mean_weights.sum() == pytest.approx(1)
 
 
 @pytest.mark.parametrize("pitman_yor", [False, True])
 def test_concentration_matches_importance_sampling(pitman_yor):
     counts, k = np.array([50.0, 20, 9, 3, 1]), np.arange(1, 5)
-    broken = sticks.break_sticks(counts, 0.8, 0.2 * pitman_yor)
+    broken = stick_breaking.break_sticks(counts, 0.8, 0.2 * pitman_yor)
     rng = np.random.default_rng(0)
     discount = rng.random((200_000, 1)) * pitman_yor
     alpha = rng.exponential(size=discount.shape) - discount
@@ -39,9 +41,11 @@ def test_concentration_matches_importance_sampling(pitman_yor):
         .sum()
     )
 
-    found = (sticks.pitman_yor_concentration if pitman_yor else sticks.dirichlet_concentration)(
-        broken
-    )
+    found = (
+        stick_breaking.pitman_yor_concentration
+        if pitman_yor
+        else stick_breaking.dirichlet_concentration
+    )(broken)
 
     means = [np.average(each[:, 0], weights=weight) for each in (alpha, discount)]
     assert found == pytest.approx((*means, np.log(weight.mean()) + entropy), abs=0.02)

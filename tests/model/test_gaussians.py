@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from napari_ihmrf.model import emissions
-from napari_ihmrf.model.count.mixture import Mixture, Points, adjacent_pairs
+from napari_ihmrf.model.count.mixture import Mixture, WeightedValues, adjacent_pairs
+from napari_ihmrf.model.gaussians import Noise, divergence, make_classes, update_prior
 from napari_ihmrf.model.published import default_prior
 
-NO_NOISE = emissions.Noise(np.zeros(2), -np.inf)
+NO_NOISE = Noise(np.zeros(2), -np.inf)
 
 
 def test_divergence_matches_monte_carlo():
     rng = np.random.default_rng(0)
-    posterior = emissions.make_classes([[1, -1]], [[[1, 0.3], [0.3, 0.5]]], np.array([6]))
-    prior = emissions.make_classes([[0, 0]], [np.eye(2)], np.array([1]))
+    posterior = make_classes([[1, -1]], [[[1, 0.3], [0.3, 0.5]]], np.array([6]))
+    prior = make_classes([[0, 0]], [np.eye(2)], np.array([1]))
 
     def wishart(each):
         return stats.wishart(each.dof[0], np.linalg.inv(each.covariance[0]) / each.dof[0])
@@ -30,21 +30,21 @@ def test_divergence_matches_monte_carlo():
     sampled = np.mean(
         log_density(posterior, means, precisions) - log_density(prior, means, precisions)
     )
-    assert emissions.divergence(posterior, prior) == pytest.approx(sampled, rel=0.03)
+    assert divergence(posterior, prior) == pytest.approx(sampled, rel=0.03)
 
 
 def test_estimated_hyperparameters_minimise_the_divergence():
     rng = np.random.default_rng(0)
     covariances = [np.diag(sizes) for sizes in rng.uniform(0.1, 2, (5, 2))]
     classes, prior = (
-        emissions.make_classes(rng.normal(size=(5, 2)), covariances, np.full(5, 40)),
+        make_classes(rng.normal(size=(5, 2)), covariances, np.full(5, 40)),
         default_prior(2),
     )
-    emissions.update_prior(prior, classes)
-    least = emissions.divergence(classes, prior)
+    update_prior(prior, classes)
+    least = divergence(classes, prior)
     for name, value in prior._asdict().items():
         for factor in 0.9, 1.1:
-            assert emissions.divergence(classes, prior._replace(**{name: factor * value})) > least
+            assert divergence(classes, prior._replace(**{name: factor * value})) > least
 
 
 def test_classes_are_recovered_from_mostly_mixed_sites():
@@ -53,7 +53,9 @@ def test_classes_are_recovered_from_mostly_mixed_sites():
     fraction = np.clip(rng.uniform(-0.25, 1.25, 20000), 0, 1)
     shares = np.transpose([1 - fraction, fraction])
     values = rng.normal(shares @ means, np.sqrt(shares @ variances)).T
-    points = Points(np.ascontiguousarray(values, np.float32), np.ones(20000, np.float32), NO_NOISE)
+    points = WeightedValues(
+        np.ascontiguousarray(values, np.float32), np.ones(20000, np.float32), NO_NOISE
+    )
 
     mixture = Mixture.start(points, 0.7 * means, np.array([np.eye(2)] * 2), np.ones(2)).fit(
         300, 1e-3

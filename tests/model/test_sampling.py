@@ -3,8 +3,8 @@ import pytest
 from scipy import ndimage
 
 from napari_ihmrf.model.count import sampling
-from napari_ihmrf.model.image import voxel_image
 from napari_ihmrf.model.sites.lattice import Lattice
+from napari_ihmrf.model.standardise import voxel_image
 
 
 def samples(data, mask, spacing):
@@ -20,7 +20,7 @@ def test_patch_means_are_means_inside_the_mask(spacing, patch):
     rng, shape = np.random.default_rng(0), (12, 9, 8)[: len(spacing)]
     mask = rng.random(shape) < 0.8
     image, _, patches = samples(rng.normal(size=shape), mask, spacing)
-    standard = image.graph.to_image(image.release_values()[0])
+    standard = image.graph.to_image(image.at_sites()[0])
     total, count = (
         ndimage.uniform_filter(each, patch, float, "constant") for each in (standard, mask)
     )

@@ -1,10 +1,13 @@
-"""Estimates of β, the strength of the Potts field."""
+"""The MRF prior over the labels, a Potts model: its normaliser, and estimates of its strength β.
+
+The update of the labels under it is in `label_update`, and the sweeps are in `mean_field`.
+"""
 
 import numpy as np
 
 from napari_ihmrf.arrays import Array, FloatArray, SiteArray
-from napari_ihmrf.model.posterior import Gaussians, LabelPrior, infer, no_beliefs
-from napari_ihmrf.model.states import fraction_matrix
+from napari_ihmrf.model.label_update import Gaussians, LabelPrior, infer, no_beliefs
+from napari_ihmrf.model.partial_volume import fraction_matrix
 
 
 def mean_field_beta(
@@ -48,10 +51,10 @@ def fit_prior(
     prior: LabelPrior,
     beta_range: tuple[float, float],
 ) -> tuple[LabelPrior, float]:
-    """One Newton step in the kinds' weights and β, and the free energy a site before it.
+    """One Newton step in the components' weights and β, and the free energy per site before it.
 
     The weights and the neighbours both reward a large class. Fitting them together, under each
-    site's normalised prior, keeps that reward from being paid twice.
+    site's normalised prior, avoids counting that reward twice.
     """
     states, weights = prior.states, np.ones(values.shape[1], np.float32)
     statistics = infer(values, weights, neighbours, gaussians, prior, no_beliefs(0, 0), local)
@@ -63,14 +66,16 @@ def fit_prior(
         logits += fractions @ local
     expected, log_normalisers = _softmax(logits)
 
-    kinds = (states.kind == np.arange(states.kind.max() + 1)[:, None]).astype(np.float32)
+    components = (states.component == np.arange(states.component.max() + 1)[:, None]).astype(
+        np.float32
+    )
     agreed = expected * agreement
-    moments = np.vstack([kinds @ expected, agreed.sum(axis=0)]).astype(float)
+    moments = np.vstack([components @ expected, agreed.sum(axis=0)]).astype(float)
     totals = moments.sum(axis=1)
     curvature = np.diag(np.append(totals[:-1], np.vdot(agreed, agreement)))
-    curvature[-1, :-1] = curvature[:-1, -1] = kinds @ agreed.sum(axis=1)
+    curvature[-1, :-1] = curvature[:-1, -1] = components @ agreed.sum(axis=1)
     curvature += np.eye(len(totals)) - moments @ moments.T
-    gradient = np.append(kinds @ statistics.sites, statistics.agreement.sum()) - totals
+    gradient = np.append(components @ statistics.sites, statistics.agreement.sum()) - totals
 
     step = np.linalg.solve(curvature, gradient)
     beta = float(
@@ -78,7 +83,7 @@ def fit_prior(
     )
     gradient -= curvature[-1] * (beta - prior.beta)
     step = np.clip(np.linalg.solve(curvature[:-1, :-1], gradient[:-1]), -2, 2)
-    updated = LabelPrior(states, prior.log_weights + step[states.kind], beta)
+    updated = LabelPrior(states, prior.log_weights + step[states.component], beta)
     return updated, float(statistics.log_normaliser[0] - log_normalisers.sum(dtype=float)) / len(
         weights
     )

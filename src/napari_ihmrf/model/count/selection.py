@@ -1,0 +1,147 @@
+"""Model selection: candidate mixtures with ever more classes, and the evidence for each."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from napari_ihmrf.arrays import IntArray
+from napari_ihmrf.model.count.histogram import Histogram
+from napari_ihmrf.model.count.mixture import Mixture
+from napari_ihmrf.model.count.proposals import best_of, births, deaths, single_class
+from napari_ihmrf.model.kernels.executor import SERIAL, Executor
+
+# The search ends after this many candidates that have not raised the evidence.
+_PATIENCE = 2
+# Two classes are interleaved if the log density between them dips by less than this, and their
+# sites' neighbours differ by less than this share of what the sites themselves do.
+_VALLEY = 1.0
+_INTERLEAVED = 0.2
+# Classes whose means are closer than this many SD of a voxel's noise are not told apart.
+_RESOLVED = 0.8
+
+
+@dataclass
+class Candidate:
+    """A mixture of a histogram, and its evidence in nats."""
+
+    mixture: Mixture
+    histogram: Histogram
+    evidence: float
+
+    @cached_property
+    def segment_of(self) -> IntArray:
+        """The segment of each class. It is needed for few of the candidates."""
+        return _join_indistinct(self.mixture, self.histogram)
+
+    @property
+    def n_segments(self) -> int:
+        """How many segments the classes make."""
+        return int(self.segment_of.max()) + 1
+
+
+class ModelSelection:
+    """The best mixture found for one histogram with each number of classes, from one up."""
+
+    def __init__(self, histogram: Histogram, seed: int) -> None:
+        self.histogram, self._seed = histogram, seed
+        self._candidates = [self._score(best_of([single_class(histogram.points)], SERIAL))]
+
+    def __len__(self) -> int:
+        return len(self._candidates)
+
+    @property
+    def n_past_best(self) -> int:
+        """How many candidates have more classes than the best."""
+        return int(np.argmax([candidate.evidence for candidate in reversed(self._candidates)]))
+
+    @property
+    def best(self) -> Candidate:
+        """The candidate with the most evidence."""
+        return self._candidates[-1 - self.n_past_best]
+
+    @property
+    def best_count(self) -> int:
+        """The count of segments with the most evidence."""
+        return self.best.n_segments
+
+    def evidence(self) -> dict[int, float]:
+        """The evidence for each count of segments tried, relative to the best."""
+        top = self.best.evidence
+        return {count: self.candidate(count).evidence - top for count in range(1, len(self) + 1)}
+
+    def candidate(self, n_segments: int) -> Candidate:
+        """The best mixture that has this many segments, up to the number of candidates."""
+        matches = [
+            candidate for candidate in self._candidates if candidate.n_segments == n_segments
+        ]
+        if matches:
+            return max(matches, key=lambda candidate: candidate.evidence)
+        unjoined = replace(self._candidates[n_segments - 1])
+        unjoined.segment_of = np.arange(n_segments)
+        return unjoined
+
+    def add_component(self, executor: Executor) -> None:
+        """Try one class more."""
+        rng = np.random.default_rng([self._seed, len(self)])
+        self._candidates.append(
+            self._score(best_of(births(self._candidates[-1].mixture, rng), executor))
+        )
+
+    def try_deletions(self, executor: Executor) -> None:
+        """Refit each candidate from the next larger one, in case an early birth was a poor one."""
+        best = len(self) - 1 - self.n_past_best
+        for index in reversed(range(1, min(best + 2, len(self) - 1))):
+            smaller = self._score(best_of(deaths(self._candidates[index + 1].mixture), executor))
+            if smaller.evidence > self._candidates[index].evidence:
+                self._candidates[index] = smaller
+            elif index <= best:
+                break
+
+    def _score(self, mixture: Mixture) -> Candidate:
+        """Scale the free energy to the number of independent sites, less a BIC penalty."""
+        n_sites, (values, weights, *_) = self.histogram.independent_sites, mixture.points
+        # As in BIC: a class has a mean, a spread, a weight and a weight of mixtures.
+        penalty = len(mixture) * (len(values) + 3) / 2 * np.log1p(n_sites)
+        evidence = mixture.free_energy * n_sites / weights.sum() - penalty
+        return Candidate(mixture, self.histogram, float(evidence))
+
+
+def select_models(
+    selections: list[ModelSelection], max_segments: int, executor: Executor
+) -> Iterator[None]:
+    """Add a class to each in turn until its evidence stops rising. It yields after each round."""
+    largest = max_segments + _PATIENCE
+    while growing := [
+        each for each in selections if each.n_past_best < _PATIENCE and len(each) < largest
+    ]:
+        executor.map(lambda selection: selection.add_component(executor), growing)
+        yield
+    executor.map(lambda selection: selection.try_deletions(executor), selections)
+
+
+def _join_indistinct(mixture: Mixture, histogram: Histogram) -> IntArray:
+    """Give one segment to classes that the image cannot tell apart.
+
+    Skewed, heavy-tailed or clipped noise takes several Gaussians to describe, but which of them a
+    voxel falls in says nothing about its neighbours.
+    """
+    values, weights, *_ = histogram.points
+    mass = mixture.pure_responsibilities(values) * weights + 1e-12
+    mass /= mass.sum(axis=1, keepdims=True)
+    mean, covariance = mixture.classes.mean, mixture.classes.covariance
+    features = np.stack([mass @ values.T, mass @ histogram.surroundings.T], axis=-1)
+    midpoints = ((mean[:, None] + mean) / 2).reshape(-1, len(values)).T.astype(np.float32)
+    height = mixture.log_density(midpoints).reshape(len(mean), -1)
+    segment_of = np.arange(len(mixture))
+    for a, b in itertools.combinations(range(len(mixture)), 2):
+        difference, spread = features[a] - features[b], covariance[a] + covariance[b]
+        own, neighbours = np.sqrt(np.sum(difference * np.linalg.solve(spread, difference), axis=0))
+        valley = min(height[a, a], height[b, b]) - height[a, b]
+        interleaved = valley < _VALLEY and neighbours < _INTERLEAVED * max(own, 1)
+        unresolved = np.all(np.abs(mean[a] - mean[b]) < _RESOLVED * histogram.hidden_noise)
+        if interleaved or unresolved:
+            segment_of[segment_of == segment_of[b]] = segment_of[a]
+    return np.unique(segment_of, return_inverse=True)[1]

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from napari_ihmrf.model.gaussians import Noise, expected_gaussians, make_classes
+from napari_ihmrf.model.kernels.executor import Executor, start_executor
+from napari_ihmrf.model.label_update import LabelPrior
+from napari_ihmrf.model.mean_field import MeanField
+from napari_ihmrf.model.partial_volume import fraction_matrix, make_states
+from napari_ihmrf.model.sites.lattice import Lattice
+from tests import naive
+
+
+@pytest.mark.parametrize("shape", [(9, 8, 7), (30, 30, 25), (2500, 5)], ids=str)
+def test_the_result_is_the_posterior_given_the_neighbours_fractions(shape):
+    rng, states = np.random.default_rng(0), make_states(3, [(0, 1), (1, 2)])
+    geometry = (
+        (rng.random(shape) < (0.9 if len(shape) == 3 else 1)),
+        (1.0,) * len(shape),
+        3 ** len(shape) - 1,
+    )
+    lattice = Lattice(*geometry)
+    classes = make_classes([[-1], [0], [1]], np.full((3, 1, 1), 0.2), np.full(3, 50))
+    gaussians = expected_gaussians(classes, states, Noise(np.zeros(1), -9.0), 0.0)
+    prior = LabelPrior(states, rng.normal(size=len(states.component)), 0.2)
+    values = rng.normal(size=(1, len(lattice))).astype(np.float32)
+    field = MeanField(lattice, values, 3, np.array([[-1.5, 1.25]], np.float32))
+    field.sweep(gaussians, prior, Executor())
+    marginals = field.marginals(gaussians, prior, Executor())
+
+    shown = np.array(
+        [lattice.to_image(row) for row in field.stored_fractions(naive.all_cells(lattice))]
+    )
+    neighbours = np.array(
+        [lattice.to_sites(each) for each in naive.neighbour_sums(shown, *geometry)]
+    )
+    fractions = fraction_matrix(states)
+    logits = naive.state_posterior(
+        values.clip(-1.5, 1.25), neighbours, gaussians, prior, fractions
+    )[0]
+    q = softmax(logits, axis=0)
+    np.testing.assert_allclose(marginals.fractions(), fractions.T @ q, atol=1e-5)
+    np.testing.assert_allclose(marginals.probabilities(), (fractions.T > 0.5) @ q, atol=1e-5)
+    np.testing.assert_array_equal(marginals.segments, marginals.probabilities().argmax(axis=0))
+    np.testing.assert_allclose(marginals.volumes, (fractions.T @ q).sum(axis=1), rtol=1e-5)
+    assert marginals.uncertainty == pytest.approx(
+        1 - marginals.probabilities().max(axis=0).mean(), abs=1e-5
+    )
+
+
+def test_maps_nest_keep_their_order_and_pass_errors_on():
+    with start_executor(3) as executor:
+        nested = executor.map(lambda a: executor.map(lambda b: (a, b), range(20)), range(20))
+        assert nested == [[(a, b) for b in range(20)] for a in range(20)]
+        with pytest.raises(ZeroDivisionError):
+            executor.map(lambda n: 1 / n, range(-50, 50))
