@@ -1,11 +1,12 @@
 import io
 import traceback
+from pathlib import Path
 
 import highdicom as hd
 import numpy as np
 import pytest
 
-from napari_ihmrf import InputError, Volume, load_volume
+from napari_ihmrf import InputError, Volume, load_volume, segment_study
 from napari_ihmrf.cli import main
 from napari_ihmrf.io.dicom_seg import check_source, encode_segmentation
 from napari_ihmrf.io.grids import channels_on_grid
@@ -89,10 +90,21 @@ def test_a_source_that_cannot_be_referred_to_is_refused_before_the_fit(
     phantom, tmp_path, capsys, monkeypatch
 ):
     write_series(tmp_path / "in", phantom.image, edit=lambda file, _: file.pop("StudyInstanceUID"))
-    monkeypatch.delattr("napari_ihmrf.model.kernels.executor.ThreadPoolExecutor")
+    # This would be called after a fit.
+    monkeypatch.delattr("napari_ihmrf.io.dicom_seg.encode_segmentation")
     out = tmp_path / "out"
     assert main(["segment", str(tmp_path / "in"), "-o", str(out), "--extras", "dicom-seg"]) == 2
     assert "no StudyInstanceUID" in capsys.readouterr().err
+
+
+def test_a_study_keeps_a_malformed_birth_date_to_itself(phantom, tmp_path):
+    """Its files are named as some scanners name them, and as Analyze does."""
+    write_series(tmp_path / "in/a", phantom.image, name="{}.img", PatientBirthDate="1947-03-21")
+    study = segment_study(tmp_path / "in", tmp_path / "out", extras=["dicom-seg"], workers=1)
+    assert [row["status"] for row in study.rows] == ["ok"]
+    assert len(list((tmp_path / "out").rglob("*.dcm"))) == 1
+    for path in filter(Path.is_file, (tmp_path / "out").rglob("*")):
+        assert b"1947-03-21" not in path.read_bytes()
 
 
 def test_a_refusal_quotes_no_header(tmp_path, monkeypatch):

@@ -43,11 +43,12 @@ def test_pictures_keep_their_depth_their_pages_and_their_transparency(tmp_path):
         ("absent.nii", "does not exist"),
         (".", "no DICOM images"),
         ("text.txt", "not a DICOM"),
+        ("text.img", "no .hdr file"),
         ("text.nii", "cannot be read"),
     ],
 )
 def test_paths_that_hold_no_image_are_named(tmp_path, name, message):
-    for text in "text.txt", "text.nii":
+    for text in "text.txt", "text.img", "text.nii":
         (tmp_path / text).write_text("hello " * 99)
     with pytest.raises(InputError, match=message):
         load_volume(tmp_path / name)

@@ -1,7 +1,6 @@
 """Lists the volumes in DICOM files, and reads each with its affine."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from napari_ihmrf.errors import InputError, InputWarning, warn
 from napari_ihmrf.io.contents import Entry
 from napari_ihmrf.io.dicom_frames import read_pixels
 from napari_ihmrf.io.dicom_headers import Frame
-from napari_ihmrf.io.dicom_search import DamagedFile, files_under, read_headers
+from napari_ihmrf.io.dicom_search import DamagedFile, read_headers
 from napari_ihmrf.io.dicom_stacks import (
     Stack,
     by_position,
@@ -24,6 +23,7 @@ from napari_ihmrf.io.dicom_stacks import (
     split_orientations,
     split_volumes,
 )
+from napari_ihmrf.io.folders import files_under
 from napari_ihmrf.io.names import printable
 from napari_ihmrf.io.volume import LPS_TO_RAS, Volume
 from napari_ihmrf.memory import check_voxels
@@ -79,17 +79,12 @@ def _numbered_entries(frames: Stack, damaged: list[DamagedFile], name: str) -> l
         for parallel in orientations
         for stack in split_volumes(parallel)
     ]
-    values = {item for stack, _ in stacks for item in _constant_dimensions(stack).items()}
-    n_values = Counter(dimension for dimension, _ in values)
+    differences = _differences([stack for stack, _ in stacks])
     found = []
     for position, (stack, is_localiser) in enumerate(stacks, 1):
         first = stack[0]
         uid, number, description = first.series
-        details = [
-            f"{dimension} {value}"
-            for dimension, value in reversed(_constant_dimensions(stack).items())
-            if value and n_values[dimension] > 1
-        ]
+        details = differences[position - 1]
         its_damaged = [file for file in damaged if uid in file.series_uids]
         found.append(
             Entry(
@@ -113,12 +108,16 @@ def _is_localiser(parallel: Stack, orientations: list[Stack]) -> bool:
     return bool(flagged) or (len(orientations) > 1 and len(parallel) <= 3)
 
 
-def _constant_dimensions(stack: Stack) -> dict[str, str]:
-    return {
-        dimension: value
-        for dimension, value in stack[0].dimensions.items()
-        if all(frame.dimensions.get(dimension) == value for frame in stack)
-    }
+def _differences(stacks: list[Stack]) -> list[list[str]]:
+    """For each stack, what sets it apart from the others, such as "TE 2.3"."""
+    details: list[tuple[str, ...]] = [()] * len(stacks)
+    for name in stacks[0][0].dimensions:
+        values = [{frame.dimensions.get(name, "") for frame in stack} for stack in stacks]
+        words = [f"{name} {min(each)}" if len(each) == 1 and all(each) else "" for each in values]
+        extended = [(*earlier, word) for earlier, word in zip(details, words, strict=True)]
+        if len(set(extended)) > len(set(details)):
+            details = extended
+    return [list(filter(None, each)) for each in details]
 
 
 def _read(stack: Stack, name: str, damaged: list[DamagedFile]) -> Volume:

@@ -80,7 +80,9 @@ def read_pixels(path: Path) -> Array:
     with confidentially(unreadable(path)):
         dataset = read_header(path, pixels=True)
         n_frames, syntax = count_frames(dataset), dataset.file_meta.TransferSyntaxUID
-        check_voxels((dataset.Columns, dataset.Rows, n_frames), 4, str(path))
+        if n_frames > 1:
+            # Every frame is decoded, though the volume that was checked may have only some.
+            check_voxels((dataset.Columns, dataset.Rows, n_frames), 4, str(path))
         if syntax == JPEGExtended12Bit and dataset.BitsStored > 8:
             return _decode_12_bit_jpeg(dataset)
         return dataset.pixel_array if n_frames > 1 else dataset.pixel_array[None]

@@ -1,10 +1,9 @@
-"""Reads the headers under a folder, and works out which series a damaged file belongs to."""
+"""Reads the headers of many files, and works out which series a damaged file belongs to."""
 
 import itertools
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from operator import eq
 from pathlib import Path
@@ -30,18 +29,6 @@ class DamagedFile(NamedTuple):
     problem: str
     series_uids: frozenset[str]
     """The series that it may belong to. There are none if no readable file is like it."""
-
-
-def files_under(folder: Path) -> Iterator[Path]:
-    """Every file below a folder, also through links, unless they lead back up."""
-    seen = set(folder.resolve().parents)
-    for top, folders, names in os.walk(folder, followlinks=True):
-        if (real := Path(top).resolve()) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders.sort()
-        yield from (Path(top, name) for name in sorted(names))
 
 
 def read_headers(files: Iterable[Path]) -> tuple[list[Frame], list[DamagedFile]]:

@@ -13,9 +13,8 @@ SUFFIXES = tuple(suffix for reader in _READERS for suffix in reader.SUFFIXES)
 def reader_for(path: Path) -> Callable[[Path], list[Entry]] | None:
     """What lists the volumes in a file of this name, or None if it can only be DICOM."""
     # Some scanners give DICOM files this extension. An Analyze file has its header beside it.
-    if path.suffix.lower() == ".img" and not any(
-        path.with_suffix(suffix).exists() for suffix in (".hdr", ".HDR")
-    ):
+    headers = (path.with_suffix(suffix) for suffix in (".hdr", ".HDR"))
+    if path.suffix.lower() == ".img" and not any(map(Path.exists, headers)):
         return None
     for reader in _READERS:
         if path.name.lower().endswith(reader.SUFFIXES):

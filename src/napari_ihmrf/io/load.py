@@ -24,13 +24,30 @@ PathLike = str | os.PathLike[str]
 def load_volume(path: PathLike, *, series: str | int | None = None) -> Volume:
     """Read a NIfTI, Analyze, MGH, NRRD or MetaImage file, a picture, or a DICOM file or folder.
 
-    Args:
-        path: A folder is searched, with all below it, for DICOM files.
-        series: Which volume to read, where there are several: one of the keys that `ihmrf info`
-            lists, or a DICOM series' number, description or UID.
+    Parameters
+    ----------
+    path : str or path-like
+        A folder is searched, with all below it, for DICOM files.
+    series : str or int, optional
+        Which volume to read, where there are several: one of the keys that `ihmrf info` lists, or
+        a DICOM series' number, description or UID. By default there must be only one.
 
-    Raises:
-        InputError: If the path cannot be read, or if it holds several volumes, which it lists.
+    Returns
+    -------
+    Volume
+        The voxels, and their geometry in mm.
+
+    Raises
+    ------
+    InputError
+        If the path cannot be read, or if it holds several volumes, which it lists.
+
+    Examples
+    --------
+    >>> from napari_ihmrf import load_volume
+    >>> from napari_ihmrf.samples import sample_path
+    >>> load_volume(sample_path("brain")).spacing
+    (1.0, 1.0, 1.0)
     """
     return as_volume(Path(path), series=series)
 
@@ -50,6 +67,8 @@ def list_volumes(path: PathLike) -> list[Entry]:
         raise InputError(
             f"{path} holds no DICOM images. For any other format, name the file itself."
         )
+    if path.suffix.lower() == ".img":
+        raise InputError(f"{path} is not a DICOM image, and has no .hdr file. Put that beside it.")
     raise InputError(
         f"{path} is not a DICOM image, and does not end in one of {' '.join(SUFFIXES)}."
     )

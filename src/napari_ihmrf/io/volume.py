@@ -15,25 +15,40 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """A 2D or 3D image."""
+    """A 2D or 3D image.
+
+    Attributes
+    ----------
+    data : ndarray, shape (i, j[, k][, n_channels])
+        The voxels' values.
+    affine : ndarray, shape (4, 4)
+        From indices to RAS millimetres. In 2D the third column is the slice's thickness.
+    has_channels : bool, default False
+        Whether `data` has a further, last axis of channels, as a colour picture does.
+    path : str, optional
+        The file or folder that it was read from.
+    series : str, optional
+        Which of the volumes at `path` it is, if there are several.
+    header : nibabel.Nifti1Header, optional
+        The source's NIfTI header, whose geometry the outputs repeat.
+    dicom_frames : tuple, default ()
+        For each slice of a DICOM series, where it came from.
+    oriented : bool, default True
+        Whether the affine's directions are anatomical. An array's or a picture's are not, nor are
+        those of a header that gives none.
+    physical_spacing : tuple of 3 floats, optional
+        The voxel size in mm, where `affine` leads to a scaled space such as a template's.
+    """
 
     data: Array = field(repr=False)
     affine: FloatArray
-    """4 × 4, from indices to RAS millimetres. In 2D the third column is the slice's thickness."""
     has_channels: bool = False
-    """Whether `data` has a further, last axis of channels, as a colour picture does."""
     path: str | None = None
-    """The file or folder that it was read from."""
     series: str | None = None
-    """Which of the volumes at `path` it is, if there are several."""
     header: Any = field(default=None, repr=False)
-    """The source's NIfTI header, whose geometry the outputs repeat."""
     dicom_frames: tuple[Any, ...] = field(default=(), repr=False)
-    """For each slice of a DICOM series, where it came from."""
     oriented: bool = True
-    """Whether the affine's directions are anatomical. An array's or a picture's are not."""
     physical_spacing: tuple[float, float, float] | None = None
-    """The voxel size in mm, where `affine` leads to a scaled space such as a template's."""
 
     def __post_init__(self) -> None:
         data = _real_numbers(np.asarray(self.data), self.name)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from napari_ihmrf.io.contents import Entry, choose, mark_only, matching
+from napari_ihmrf.io.folders import files_under
 from napari_ihmrf.io.load import list_volumes, load_volume
 from napari_ihmrf.plugin.layers import LayerData, volume_layers
 from napari_ihmrf.samples import sample_path
@@ -19,7 +20,7 @@ _FILES_PROBED = 200
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
     """napari has already matched a file's name, so only a folder needs a look."""
     if isinstance(path, str) and Path(path).is_dir():
-        files = itertools.islice(filter(Path.is_file, Path(path).rglob("*")), _FILES_PROBED)
+        files = itertools.islice(filter(Path.is_file, files_under(Path(path))), _FILES_PROBED)
         return read if any(map(_is_dicom_file, files)) else None
     return read
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from napari_ihmrf.io.folders import files_under
 from napari_ihmrf.io.names import without_extension
 
 # Analyze and NIfTI pairs find each other by name.
@@ -20,7 +21,7 @@ _MOST_HEADER_BYTES = 1_000_000
 def files_of(path: Path) -> list[Path]:
     """All that is below a folder, or a file and those that hold its voxels."""
     if path.is_dir():
-        return sorted(filter(Path.is_file, path.rglob("*")))
+        return sorted(filter(Path.is_file, files_under(path)))
     stem = without_extension(path.name)
     suffix = path.name[len(stem) :]
     if half := _OTHER_HALF.get(suffix.lower()):

@@ -132,7 +132,7 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
     """A scan's files, ready to be written, and their record."""
     from napari_ihmrf.io.overlay import encode_thumbnail
     from napari_ihmrf.preprocess.subject import read_subject
-    from napari_ihmrf.results.files import output_files
+    from napari_ihmrf.results.files import check_possible, output_files
     from napari_ihmrf.segment import segment_subject
 
     scan, mask = job.scan, recipe.mask_for(job.scan)
@@ -146,6 +146,7 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
             threads=recipe.settings.threads,
             strip_heads=True,
         )
+        check_possible(inputs, recipe.extras)
         # With a callback, no worker prints that it is compiling.
         result = segment_subject(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.io import itk, nifti, pictures
+from napari_ihmrf.io import pictures
 from napari_ihmrf.io.contents import matching, reading
+from napari_ihmrf.io.formats import reader_for
 from napari_ihmrf.io.names import output_entities, series_label, without_extension
 from napari_ihmrf.study.cluster import Cluster, Failure
 from napari_ihmrf.study.dataset import is_study
@@ -100,7 +101,7 @@ def _walk(root: Path) -> Iterator[Path]:
             continue
         seen.add(here.resolve())
         names = sorted(name for name in names if not name.startswith("."))
-        images = {n for n in names if _ends(n, nifti.SUFFIXES + itk.SUFFIXES + pictures.SUFFIXES)}
+        images = {name for name in names if reader_for(here / name)}
         voxel_files = {file for name in images for file in detached_voxel_files(here / name)}
         for name in sorted(images):
             is_half = ".img" in name and name.replace(".img", ".hdr") in images
