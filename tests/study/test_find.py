@@ -119,8 +119,17 @@ def test_bidsignore_hides_images_and_subjects(tmp_path):
     assert [scan.stem for scan in find(tmp_path)] == ["sub-1", "sub-1_acq-badly"]
 
 
-def test_a_note_may_span_lines(tmp_path):
-    (tmp_path / "list.csv").write_text('scan,notes\na.nii,"one\ntwo"\nb.nii,5" coil\n')
+@pytest.mark.parametrize("note", ['"one\ntwo"', '"moved, see log', '"moved" a bit', '5" coil', '"'])
+@pytest.mark.parametrize("later", ["", '"fine"'])
+def test_a_note_hides_no_row_and_no_cell(note, later, tmp_path):
+    text = f"scan\tnotes\tmask\na.nii\t{note}\tm.nii\nb.nii\t{later}\tm.nii\n"
+    (tmp_path / "list.tsv").write_text(text)
+    scans = find(tmp_path / "list.tsv")
+    assert [(s.name, s.mask.name) for s in scans] == [("a.nii", "m.nii"), ("b.nii", "m.nii")]
+
+
+def test_a_note_may_hold_a_comma_and_a_line_break(tmp_path):
+    (tmp_path / "list.csv").write_text('id,scan,notes\n1,a.nii,"moved,\nsee log"\n2,b.nii,\n')
     assert [scan.name for scan in find(tmp_path / "list.csv")] == ["a.nii", "b.nii"]
 
 
@@ -172,10 +181,8 @@ def test_a_list_reads_the_same_however_it_was_saved(saved, tmp_path):
         ("scan,image\na.nii,b.nii\n", "both 'scan' and 'image'"),
         ("scan,lesion mask\na.nii,b.nii\n", "name it 'mask'"),
         ("scan,mask\na,b.nii,m.nii\n", "Line 2 .* more cells"),
-        ('scan\tnotes\na.nii\t"moved\nb.nii\t\n', "quote on line 2"),
         ('scan,notes\na.nii,\nb.nii,"moved\nc.nii,\nd.nii,5"\n', "quote on line 3"),
-        ('scan,"notes\na.nii,\n', "quote on line 1"),
-        ('scan\n"a.nii\nb.nii\n', "quote on line 2"),
+        ('scan\n"a.nii\nb.nii"\n', "quote on line 2"),
         ("scan\n", "No scan was found"),
     ],
 )

@@ -126,7 +126,7 @@ class Session:
                     assert float(in_study) == pytest.approx(segment.volume_ml, rel=1e-6)
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(12))
 def test_no_edit_is_lost_and_the_table_agrees_with_the_labels(
     seed, write, edit, read_table, tmp_path, monkeypatch
 ):

@@ -10,7 +10,7 @@ from napari_ihmrf.errors import InputError
 from napari_ihmrf.study.cluster import Cluster, Failure
 from napari_ihmrf.study.recipe import Recipe
 from napari_ihmrf.study.records import Record
-from napari_ihmrf.study.refresh import current_record
+from napari_ihmrf.study.refresh import refreshed_record, untouched_record
 from napari_ihmrf.study.scan import Scan
 from napari_ihmrf.study.worker import Job, OtherDatasetError, check_same_dataset, has_same_path
 
@@ -42,29 +42,43 @@ class Plan(NamedTuple):
 
 def make_plan(chosen: list[Scan], recipe: Recipe, inputs: InputsInOutput, cluster: Cluster) -> Plan:
     """Raises `InputError` before any scan is done, if one would replace another data set's."""
+    settled: dict[str, Failure | None] = {s.stem: Failure(s.problem) for s in chosen if s.problem}
+    candidates = [
+        Job(scan, recipe.stamp(scan), inputs.within(recipe.saved(scan).folder))
+        for scan in chosen
+        if not scan.problem
+    ]
+    records = _current_records(candidates, recipe, cluster)
     jobs, elsewhere = [], []
-    settled: dict[str, Failure | None] = {}
-    for scan in chosen:
-        saved = recipe.saved(scan)
-        if scan.problem:
-            settled[scan.stem] = Failure(scan.problem)
-            continue
-        try:
-            record = current_record(saved, inputs.within(saved.folder))
-        except InputError:
-            # The worker reports it, or with `overwrite` replaces the labels.
-            record = None
-        stamp = recipe.stamp(scan)
-        if record and stamp and record.stamp == stamp and recipe.is_met_by(record, scan):
+    for job in candidates:
+        scan, record = job.scan, records[job.scan.stem]
+        if record and job.stamp and record.stamp == job.stamp and recipe.is_met_by(record, scan):
             settled[scan.stem] = None
             continue
-        jobs.append(Job(scan, stamp, inputs.within(saved.folder)))
+        jobs.append(job)
         if record and not recipe.overwrite and not has_same_path(record, scan, recipe):
             elsewhere.append((scan, record))
     for _, refusal in cluster.map_if_many(partial(_refusal, recipe), elsewhere):
         if isinstance(refusal, InputError):
             raise refusal
     return Plan(jobs, settled)
+
+
+def _current_records(jobs: list[Job], recipe: Recipe, cluster: Cluster) -> dict[str, Record | None]:
+    """By stem. After a study has been copied, every label file has to be read."""
+    records = {job.scan.stem: untouched_record(recipe.saved(job.scan)) for job in jobs}
+    touched = [j for j in jobs if not records[j.scan.stem] and recipe.saved(j.scan).has_labels]
+    for job, record in cluster.map_if_many(partial(_refreshed, recipe), touched):
+        records[job.scan.stem] = record if isinstance(record, Record) else None
+    return records
+
+
+def _refreshed(recipe: Recipe, job: Job) -> Record | None:
+    try:
+        return refreshed_record(recipe.saved(job.scan), job.protected)
+    except InputError:
+        # The scan's job reports it or, with `overwrite`, replaces the labels.
+        return None
 
 
 def _refusal(recipe: Recipe, item: tuple[Scan, Record]) -> InputError | None:

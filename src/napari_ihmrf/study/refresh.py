@@ -19,13 +19,11 @@ from napari_ihmrf.table import Segment
 _TABLE_PRECISION = 1e-6
 
 
-def current_record(saved: SavedResult, inputs: Collection[str]) -> Record | None:
-    """As `refreshed_record`, but a label file whose size and times are the same is not read."""
+def untouched_record(saved: SavedResult) -> Record | None:
+    """The record, if the label file's size and times show that it needs no refreshing."""
     record = Record.load(saved)
     is_untouched = record and record.labels_stamp and record.labels_stamp == _stamp(saved)
-    if is_untouched and not has_unfinished_write(saved.folder):
-        return record
-    return refreshed_record(saved, inputs)
+    return record if is_untouched and not has_unfinished_write(saved.folder) else None
 
 
 def refreshed_record(saved: SavedResult, inputs: Collection[str]) -> Record | None:

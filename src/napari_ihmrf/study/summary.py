@@ -18,7 +18,7 @@ from napari_ihmrf.study.methods import methods_paragraph
 from napari_ihmrf.study.plan import InputsInOutput
 from napari_ihmrf.study.recipe import EXTRAS_OF_EDITS, Recipe
 from napari_ihmrf.study.records import Record, recorded_results
-from napari_ihmrf.study.refresh import current_record
+from napari_ihmrf.study.refresh import refreshed_record, untouched_record
 from napari_ihmrf.study.report import render_report
 from napari_ihmrf.study.scan import Scan
 
@@ -105,7 +105,9 @@ class Summary:
         scan = found or _named(stem)
         saved = self.recipe.saved(scan)
         try:
-            record = current_record(saved, self.inputs.within(saved.folder))
+            record = untouched_record(saved) or refreshed_record(
+                saved, self.inputs.within(saved.folder)
+            )
         except InputError as error:
             return Row(scan, Failure(str(error)))
         if record is None:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from os.path import expanduser  # unlike Path's, it passes an unknown "~name" by
 from pathlib import Path
 
@@ -87,22 +88,34 @@ def _table(path: Path, wanted: str, name: str) -> tuple[list[str], list[tuple[in
         )
     separator, table = max(tables, key=lambda each: len(each[1][0][1]))
     for line, row in table:
-        # A note may span lines. One that also holds separators may have swallowed rows.
-        if any("\n" in cell and (separator in cell or len(row) == 1) for cell in row):
+        if any(_may_hold_rows(row, column, separator) for column in range(len(row))):
             raise InputError(
-                f"A quote on line {line} of {path} is not closed on that line, so the rows below "
-                "would be read as part of one cell. Close or remove the quote, or the line break."
+                f"A quote on line {line} of {path} is closed on a later line, so the rows between "
+                "would be read as part of one cell. Remove the quote, or the line break."
             )
     return table[0][1], table[1:]
 
 
+def _may_hold_rows(row: list[str], column: int, separator: str) -> bool:
+    """A note may span lines. Between two stray quotes are also the next row's first cells."""
+    return "\n" in row[column] and row[column].count(separator) >= max(column, len(row) > 1)
+
+
 def _numbered_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each with the line on which it starts."""
-    file = io.StringIO(text + "\n", newline=None)
-    reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), 1
-    for row in reader:
-        yield line, row
-        line = reader.line_num + 1
+    """Each with the line on which it starts. A quote that is never closed is part of its cell."""
+    lines = io.StringIO(text + "\n", newline=None).readlines()
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    start = 0
+    while start < len(lines):
+        reader = read((lines[index] for index in range(start, len(lines))), strict=True)
+        try:
+            row, n_lines = next(reader), reader.line_num
+        except csv.Error:
+            row, n_lines = next(read([lines[start]])), 1
+            if row[-1].endswith("\n"):
+                row = next(read([lines[start]], quoting=csv.QUOTE_NONE))
+        yield start + 1, row
+        start += n_lines
 
 
 def _column(path: Path, header: list[str], pattern: str) -> int | None:
