@@ -4,6 +4,7 @@ import itertools
 
 import numba
 import numpy as np
+from scipy import stats
 from scipy.special import digamma, softmax
 
 
@@ -80,14 +81,32 @@ def ihmrf_iteration(image, mask, q, alpha, prior, beta, spacing, connectivity):
     return softmax(np.log(potts) + log_weights[:, None] + log_likelihood, axis=0), alpha
 
 
-def state_posterior(values, neighbours, gaussians, prior, fractions):
+def state_densities(values, classes, fractions, resolution, mismatch):
+    """E log p(y | state) and each state's mean, from the classes' Normal-Wishart posteriors."""
+    d, densities, means = len(values), [], fractions @ classes.mean
+    for f, mean in zip(fractions, means, strict=True):
+        present = np.flatnonzero(f)
+        step = classes.mean[present[-1]] - classes.mean[present[0]]
+        covariance = np.tensordot(f, classes.covariance, 1)
+        # A mixed state stands for fractions that are uniform over a sixth of their range.
+        covariance += np.outer(step, step) * stats.uniform(0, 1 / 6).var()
+        covariance += mismatch * f[present].prod() * (np.diag(step**2) - np.outer(step, step) / d)
+        density = np.atleast_1d(stats.multivariate_normal(mean, covariance).logpdf(values.T))
+        density -= np.trace(np.linalg.solve(covariance, np.diag(resolution))) / 2
+        for k in present:
+            dof = classes.dof[k]
+            density -= d * f[k] / classes.mean_weight[k] / 2
+            density += (digamma((dof - np.arange(d)) / 2) - np.log(dof / 2)).sum() / 2
+        densities.append(density)
+    return np.array(densities), means
+
+
+def state_posterior(density, log_floor, neighbours, prior, fractions):
     """The unnormalised log q of each state, with the pair term as a sum of squared differences."""
-    whitened = np.einsum("mab,mbn->man", gaussians.whitener, values - gaussians.mean[..., None])
-    density = gaussians.log_scale[:, None] - np.square(whitened).sum(axis=1) / 2
     corners = np.eye(fractions.shape[1])
     agreement = (1 - np.square(fractions[:, None] - corners).sum(axis=2) / 2) @ neighbours
-    logits = np.maximum(density, gaussians.log_floor) + prior.log_weights[:, None]
-    return logits + prior.beta * agreement, density, agreement
+    logits = np.maximum(density, log_floor) + prior.log_weights[:, None]
+    return logits + prior.beta * agreement, agreement
 
 
 def from_python(function):

@@ -24,12 +24,27 @@ _FOR_IMAGES = {"connectivity", "bias_field", "features", "superpixels"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GraphSegmentation:
-    """The result of `segment_graph`. `Segmentation` describes the fields that the two share."""
+    """The result of `segment_graph`.
+
+    Attributes
+    ----------
+    labels : ndarray of uint8, shape (n_nodes,)
+        From 1 by rising mean of the first feature, and 0 where a feature is not finite.
+    probabilities : ndarray of float32, shape (n_segments, n_nodes)
+        The posterior probability of each segment at each node.
+    parameters : Parameters
+        The fitted Gaussian classes, and the strength of the MRF.
+    evidence : dict of int to float
+        For each number of segments tried, the log evidence in nats, relative to the best. It is
+        empty for the published models.
+    trace : list of float
+        The free energy (ELBO) at each sweep, in nats per node.
+    converged : bool
+        Whether the free energy settled within `max_sweeps`.
+    """
 
     labels: LabelArray
-    """For each node, from 1 by rising mean of the first feature; 0 if a feature is not finite."""
     probabilities: SiteArray
-    """One row for each segment, and one column for each node."""
     parameters: Parameters
     evidence: dict[int, float]
     trace: list[float]
@@ -37,7 +52,7 @@ class GraphSegmentation:
 
     @property
     def n_segments(self) -> int:
-        """How many segments there are."""
+        """int: How many segments there are."""
         return len(self.probabilities)
 
 
@@ -46,15 +61,37 @@ def segment_graph(
 ) -> GraphSegmentation:
     """Segment the nodes of a graph, and choose the number of segments.
 
-    Args:
-        features: One value for each node, or one row for each node.
-        adjacency: A square SciPy sparse matrix of the weights between nodes, which multiply β.
-            An edge that is given both ways has the larger weight. The diagonal is ignored.
-        progress: As for `segment_volume`.
-        **settings: Those of `segment_volume`'s model that need no image.
+    Parameters
+    ----------
+    features : ndarray, shape (n_nodes,) or (n_nodes, n_features)
+        Each node's values, in any units. There may be up to 32 features.
+    adjacency : SciPy sparse array or matrix, shape (n_nodes, n_nodes)
+        The weights between nodes, from 0 up, which multiply `beta`. An edge that is given both ways
+        has the larger weight. The diagonal is ignored.
+    progress : callable or None, default None
+        Called with a `Progress` as the fit goes on. Returning `False` cancels it.
+    **settings
+        `model`, `n_segments`, `max_segments`, `beta`, `sticks`, `max_sweeps`, `threads` and `seed`,
+        as `segment_volume` describes them.
 
-    Raises:
-        InputError: For anything that the user can put right.
+    Returns
+    -------
+    GraphSegmentation
+        Each node's label and posterior probabilities.
+
+    Raises
+    ------
+    InputError
+        For anything that the user can put right.
+    Cancelled
+        If `progress` returned `False`.
+
+    Examples
+    --------
+    >>> values = np.repeat([0, 10], 200) + np.random.default_rng(0).normal(size=400)
+    >>> chain = sparse.eye_array(400, k=1)
+    >>> segment_graph(values, chain).labels[[0, 199, 200, 399]].tolist()
+    [1, 1, 2, 2]
     """
     if unfit := _FOR_IMAGES & set(settings):
         raise InputError(f"{min(unfit)} is for images. Leave it out.")

@@ -14,20 +14,31 @@ Layout = Literal["shells", "blobs", "cells"]
 
 @dataclass(frozen=True)
 class Phantom:
-    """An image and the truth about it."""
+    """An image and the truth about it.
+
+    Attributes
+    ----------
+    channels : list of ndarray of float32
+        One image for each channel.
+    labels : ndarray of uint8, shaped like a channel
+        From 1 by rising mean of the first channel, and 0 in the padding.
+    fractions : ndarray of float32, shape (n_classes, *labels.shape)
+        The share of each voxel that each class fills.
+    means : ndarray of float64, shape (n_classes, n_channels)
+        Each class's intensity, before the bias field and the noise.
+    bias_field : ndarray of float32, shaped like a channel
+        What the channels were multiplied by.
+    """
 
     channels: list[SiteArray]
     labels: LabelArray
-    """From 1 by rising mean of the first channel, and 0 in the padding."""
     fractions: SiteArray
-    """One image for each class."""
     means: FloatArray
-    """One row for each class, and one column for each channel."""
     bias_field: SiteArray
 
     @property
     def image(self) -> SiteArray:
-        """The first channel."""
+        """ndarray of float32: The first channel."""
         return self.channels[0]
 
 
@@ -46,20 +57,40 @@ def make_phantom(
 ) -> Phantom:
     """Make a 2D or 3D phantom.
 
-    Args:
-        shape: Of the image.
-        n_classes: How many classes it holds.
-        layout: Nested "shells" in a padding of zeros, where only classes adjacent in intensity
-            touch; or smooth "blobs" or straight-sided "cells", which fill the image and where any
-            two may touch.
-        n_channels: Further channels have the classes in another order.
-        separation: The distance between adjacent means, in their classes' SD.
-        noise: Scales the noise, but not the means. 0 gives none.
-        blur: The SD in voxels of a Gaussian blur, applied before the noise.
-        bias: The span of a smooth multiplicative field: 0.4 runs from 0.8 to 1.2.
-        inequality: From 0, for classes of like size and SD, to 1, where sizes differ up to fourfold
-            and SD up to twofold.
-        seed: The same seed gives the same phantom.
+    Parameters
+    ----------
+    shape : sequence of int, default (48, 48, 48)
+        The image's, in voxels.
+    n_classes : int, default 3
+        How many classes it holds.
+    layout : {"shells", "blobs", "cells"}, default "shells"
+        Nested "shells" lie in a padding of zeros, and only classes adjacent in intensity touch.
+        Smooth "blobs" and straight-sided "cells" fill the image, and any two may touch.
+    n_channels : int, default 1
+        Further channels have the classes in another order.
+    separation : float, default 8.0
+        The distance between adjacent means, in their classes' SD.
+    noise : float, default 1.0
+        Scales the noise, but not the means. 0 gives none.
+    blur : float, default 0.0
+        The SD in voxels of a Gaussian blur, applied before the noise.
+    bias : float, default 0.0
+        The range of a smooth bias field: 0.4 runs from 0.8 to 1.2.
+    inequality : float, default 0.0
+        From 0, for classes of like size and SD, to 1, where sizes differ up to fourfold and SD up
+        to twofold.
+    seed : int, default 0
+        The same seed gives the same phantom.
+
+    Returns
+    -------
+    Phantom
+        The channels, with their true labels, fractions, means and bias field.
+
+    Examples
+    --------
+    >>> make_phantom((64, 64), 4, layout="cells").fractions.shape
+    (4, 64, 64)
     """
     rng = np.random.default_rng(seed)
     sizes = 4 ** (inequality * rng.random(n_classes))

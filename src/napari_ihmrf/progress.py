@@ -2,25 +2,29 @@
 
 Within `reporting_to`, any code may call `report` when it begins a step, and `checkpoint` inside a
 long loop. Outside it both do nothing, so readers and models need no callback among their arguments.
+A library's long call, which cannot have checkpoints, is wrapped in `interruptible`.
 """
 
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from napari_ihmrf.errors import Cancelled, InputError
 
 if TYPE_CHECKING:
     from napari_ihmrf.arrays import LabelArray
 
+Result = TypeVar("Result")
+
 COMPILING = "Compiling, which only the first run does"
-CHECKPOINT_SECONDS = 0.05
-"""A checkpoint calls the callback again once this long has passed since its last call."""
+# A checkpoint calls the callback again once this long has passed since its last call.
+_CHECKPOINT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Reporter:
     def __init__(self, callback: ProgressCallback) -> None:
         self._callback, self._thread = callback, threading.get_ident()
         self._last = Progress("Starting", 0.0)
-        self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+        self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
         self._is_cancelled = False
 
     def report(
@@ -84,8 +88,14 @@ class Reporter:
         self._last = replace(progress, labels=None)
         # The callback may itself pass a checkpoint, as it makes the labels.
         self._next_checkpoint = math.inf
-        self._is_cancelled = self._is_cancelled or self._callback(progress) is False
-        self._next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+        try:
+            if not self._is_cancelled and self._callback(progress) is False:
+                self._is_cancelled = True
+        except BaseException:
+            # The other threads must stop too.
+            self._is_cancelled = True
+            raise
+        self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
 
 
 _reporter: ContextVar[Reporter | None] = ContextVar("reporter", default=None)
@@ -125,3 +135,23 @@ def checkpoint() -> None:
     """Give the user the chance to cancel. It is cheap enough for every turn of a Python loop."""
     if reporter := _reporter.get():
         reporter.checkpoint()
+
+
+def wait_for(future: Future[Result]) -> Result:
+    """Another thread's result, with checkpoints during the wait."""
+    while wait([future], _CHECKPOINT_SECONDS).not_done:
+        checkpoint()
+    return future.result()
+
+
+def interruptible(function: Callable[[], Result]) -> Result:
+    """Call a function on another thread, so that the user can cancel while it runs.
+
+    After a cancel it runs on to its next checkpoint or its end, so it must change nothing outside.
+    """
+    if not is_reporting():
+        return function()
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(copy_context().run, function)
+    thread.shutdown(wait=False)
+    return wait_for(future)

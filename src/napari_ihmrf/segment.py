@@ -1,13 +1,14 @@
 """The whole method: read the subject, prepare its voxels, fit the model, describe the result."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 from napari_ihmrf.fitting.intensity import fit_by_intensity
 from napari_ihmrf.fitting.prepare import prepare
 from napari_ihmrf.model.kernels.executor import start_executor
 from napari_ihmrf.preprocess.subject import Subject, read_subject
-from napari_ihmrf.progress import ProgressCallback, reporting_to
+from napari_ihmrf.progress import ProgressCallback, interruptible, report, reporting_to
 from napari_ihmrf.results.segmentation import Segmentation, describe
 from napari_ihmrf.settings import Features, Model, Process, Settings
 
@@ -37,36 +38,95 @@ def segment_volume(
 ) -> Segmentation:
     """Segment a 2D or 3D image, and choose the number of segments.
 
-    Args:
-        source: A path (see `load_volume`), a NumPy array, a nibabel or SimpleITK image, a `Volume`,
-            or a list with one of these for each channel. The first sets the grid.
-        mask: "auto" leaves out the padding, and the air round a head. "brain" extracts the brain.
-            `None` keeps every voxel. An array, image or path keeps those where it is not 0. Voxels
-            that are not finite are always left out.
-        priors: "mni" registers the ICBM152 tissue maps. Or your own probability maps: a list of
-            arrays, images or paths, one file of several volumes, or one array with them along its
-            first axis.
-        series: Which volume to read where a path holds several, or a list: one for each channel.
-        spacing: The voxel size in mm. By default the file's, or 1.
-        channel_axis: The axis along which the source holds its channels, if it does.
-        only_slice: An axis and an index, to segment that slice alone, in 2D.
-        model, n_segments, max_segments, connectivity, beta, bias_field, features, superpixels,
-            sticks, max_sweeps, threads, seed: See `Settings`, or `ihmrf segment --help`.
-        progress: Called with a `Progress` as the fit goes on. Returning `False` cancels it.
+    Parameters
+    ----------
+    source : path, ndarray, nibabel or SimpleITK image, Volume, or a list of these
+        The image, of shape (x, y) or (x, y, z), or one for each channel. The first sets the grid.
+        `load_volume` lists the formats. An array is copied, so the caller may reuse it.
+    mask : "auto", "brain", None, path, ndarray or image, default "auto"
+        "auto" leaves out the padding, and the air round a head. "brain" does skull stripping.
+        `None` keeps every voxel. A mask of your own keeps the voxels where it is not 0. Voxels
+        that are not finite are always left out.
+    priors : None, "mni", path, ndarray, or a list of paths, arrays or images, default None
+        Prior probability maps. "mni" registers the ICBM152 tissue maps. Your own may be a list, one
+        file of several volumes, or one array of shape (n_maps, x, y, z), in any order and scale.
+    series : str, int, a list of these, or None, default None
+        Which volume to read where a path holds several. A list has one for each channel.
+    spacing : float, sequence of float, or None, default None
+        The voxel size in mm, for all axes or for each. `None` takes the file's, or 1 for an array.
+    channel_axis : int or None, default None
+        The axis along which the source holds its channels, if it does. There may be up to 32.
+    only_slice : (int, int) or None, default None
+        An axis and an index, both from 0, to segment that slice alone, in 2D.
+    model : {"tissue", "ihmrf", "dp-potts"}, default "tissue"
+        "tissue" models partial volume and a bias field. "ihmrf" and "dp-potts" are the published
+        models [1]_ [2]_, which keep too many or too few classes on real scans.
+    n_segments : int or None, default None
+        Fixes the number of segments, from 1 to 100. `None` infers it.
+    max_segments : int or None, default None
+        The most segments to consider, from 1 to 100. `None` means 16 for "tissue", and otherwise 9.
+    connectivity : {None, 4, 8, 6, 18, 26}, default None
+        A voxel's neighbours in the MRF: 4 or 8 in 2D, and 6, 18 or 26 in 3D. `None` means the most.
+    beta : float or "auto", default "auto"
+        The strength of the MRF, from 0 up, in nats per neighbour of weight 1. "auto" estimates it,
+        except for "ihmrf", where it is 1.
+    bias_field : {"auto", True, False}, default "auto"
+        Whether to fit a smooth multiplicative bias field. "auto" does so for "tissue", where the
+        scan gives evidence of one.
+    features : {None, "color-texture"}, default None
+        "color-texture" segments by colour and Gabor texture, for photographs and histology. `None`
+        uses the values themselves.
+    superpixels : int or None, default None
+        Labels about this many SLIC superpixels or supervoxels, from 2 to 10000000. `None` labels
+        each voxel.
+    sticks : {"dirichlet", "pitman-yor"}, default "dirichlet"
+        The stick-breaking prior of "dp-potts".
+    max_sweeps : int, default 300
+        The most updates of all the labels, from 1 to 1000000.
+    threads : int or None, default None
+        From 1 to 1024. `None` uses all allowed cores. The result does not depend on it.
+    seed : int, default 0
+        Seeds the sampling of voxels, from 0 up.
+    progress : callable or None, default None
+        Called on this thread with a `Progress`, at each step and several times a second in between.
+        Returning `False` cancels the segmentation.
 
-    Raises:
-        InputError: For anything that the user can put right.
-        Cancelled: If `progress` returned `False`.
+    Returns
+    -------
+    Segmentation
+        The labels on the first channel's grid, with volumes in mL, posterior probabilities,
+        partial-volume fractions and the bias field.
 
-    Warns:
-        ConvergenceWarning: If the fit met `max_sweeps` or `max_segments` before it had settled.
-        ResampledWarning: If a mask or channel had to be interpolated.
-        WholeHeadWarning: If "auto" met a whole head, whose segments are not the brain's tissues.
+    Raises
+    ------
+    InputError
+        For anything that the user can put right.
+    Cancelled
+        If `progress` returned `False`.
 
-    References:
-        Chatzis and Tsechpenakis, "The infinite hidden Markov random field model".
-        Lu, Arbel and Forbes, "Bayesian nonparametric priors for hidden Markov random fields:
-        application to image segmentation", 2018, hal-01950666.
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit met `max_sweeps` or `max_segments` before it had settled.
+    InputWarning
+        If an input was read, but its header or the files beside it should be checked.
+    ResampledWarning
+        If a mask or channel had to be interpolated.
+    WholeHeadWarning
+        If "auto" met a whole head, whose segments are not the brain's tissues.
+
+    References
+    ----------
+    .. [1] Chatzis and Tsechpenakis, "The infinite hidden Markov random field model".
+    .. [2] Lu, Arbel and Forbes, "Bayesian nonparametric priors for hidden Markov random fields:
+       application to image segmentation", 2018, hal-01950666.
+
+    Examples
+    --------
+    >>> from napari_ihmrf.samples import sample_path
+    >>> result = segment_volume(sample_path())
+    >>> result.names
+    ['CSF', 'GM', 'WM']
     """
     settings = Settings(
         model=model,
@@ -82,24 +142,17 @@ def segment_volume(
         threads=threads,
         seed=seed,
     )
+    arguments = source, mask, series, spacing, channel_axis, only_slice, priors
     with reporting_to(progress):
-        subject = read_subject(
-            source,
-            mask,
-            series,
-            spacing,
-            channel_axis,
-            only_slice,
-            priors,
-            threads=settings.threads,
-        )
+        report("Reading and masking", 0)
+        subject = interruptible(partial(read_subject, *arguments, threads=settings.threads))
     return segment_subject(subject, settings, progress)
 
 
 def segment_subject(
     subject: Subject, settings: Settings, progress: ProgressCallback | None = None
 ) -> Segmentation:
-    """Segment what has already been read."""
+    """Prepare, fit and describe a subject that has been read."""
     with reporting_to(progress), start_executor(settings.threads) as executor:
         prepared = prepare(subject, settings, executor)
         fit = fit_by_intensity(subject, prepared, settings, executor)

@@ -21,8 +21,8 @@ Extra = Literal[
 EXTRAS: dict[Extra, str] = {
     "probabilities": "each segment's posterior",
     "fractions": "each segment's partial volume",
-    "uncertainty": "the chance that a label is wrong",
-    "bias-field": "the field",
+    "uncertainty": "the probability that a label is wrong",
+    "bias-field": "the bias field",
     "corrected": "the image without it",
     "qc": "a picture of the labels on the image",
     "dicom-seg": "a DICOM Segmentation, which unlike every other output identifies the patient",
@@ -36,9 +36,54 @@ def _setting(default: Any, description: str, **limits: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Each field's metadata holds its `help`, and its `choices` or whole-number `range`.
+    """The settings of a fit, checked. `Segmentation.settings` holds those that made a result.
 
-    `None` stands for "auto", unless `unset` gives another word for it.
+    Parameters
+    ----------
+    model : {"tissue", "ihmrf", "dp-potts"}, default "tissue"
+        "tissue" models partial volume and a bias field. "ihmrf" and "dp-potts" are the published
+        models, which keep too many or too few classes on real scans.
+    n_segments : int or None, default None
+        Fixes the number of segments, from 1 to 100. `None` infers it.
+    max_segments : int or None, default None
+        The most segments to consider, from 1 to 100. `None` means 16 for "tissue", and otherwise 9.
+    connectivity : {None, 4, 8, 6, 18, 26}, default None
+        A voxel's neighbours in the MRF: 4 or 8 in 2D, and 6, 18 or 26 in 3D. `None` means the most.
+    beta : float or "auto", default "auto"
+        The strength of the MRF, from 0 up, in nats per neighbour of weight 1. "auto" estimates it,
+        except for "ihmrf", where it is 1.
+    bias_field : {"auto", True, False}, default "auto"
+        Whether to fit a smooth multiplicative bias field. "auto" does so for "tissue", where the
+        scan gives evidence of one.
+    features : {None, "color-texture"}, default None
+        "color-texture" segments by colour and Gabor texture, for photographs and histology. `None`
+        uses the values themselves.
+    superpixels : int or None, default None
+        Labels about this many SLIC superpixels or supervoxels, from 2 to 10000000. `None` labels
+        each voxel.
+    sticks : {"dirichlet", "pitman-yor"}, default "dirichlet"
+        The stick-breaking prior of "dp-potts".
+    max_sweeps : int, default 300
+        The most updates of all the labels, from 1 to 1000000.
+    threads : int or None, default None
+        From 1 to 1024. `None` uses all allowed cores. The result does not depend on it.
+    seed : int, default 0
+        Seeds the sampling of voxels, from 0 up.
+
+    Raises
+    ------
+    InputError
+        If a value is out of range, or if two settings contradict each other.
+
+    Notes
+    -----
+    The command and the dock are built from each field's metadata: its `help`, its `choices` or its
+    whole-number `range`, and in `unset` the word for `None`, if that is not "auto".
+
+    Examples
+    --------
+    >>> Settings(model="ihmrf").truncation
+    9
     """
 
     model: Model = _setting(
@@ -62,12 +107,12 @@ class Settings:
     )
     beta: float | Literal["auto"] = _setting(
         "auto",
-        "How strongly neighbours favour the same segment, from 0 up. 'auto' estimates it, "
-        "except for 'ihmrf', where it is 1.",
+        "The strength of the MRF: how much neighbours favour the same segment, from 0 up. "
+        "'auto' estimates it, except for 'ihmrf', where it is 1.",
     )
     bias_field: bool | Literal["auto"] = _setting(
         "auto",
-        "Whether to fit a smooth multiplicative field. 'auto' does so for 'tissue', where the "
+        "Whether to fit a smooth multiplicative bias field. 'auto' does so for 'tissue', where the "
         "scan gives evidence of one.",
         choices=("auto", True, False),
     )
@@ -106,7 +151,7 @@ class Settings:
                 object.__setattr__(
                     self, setting.name, _whole(setting.name, value, *limits["range"])
                 )
-        if self.beta != "auto":
+        if not (isinstance(self.beta, str) and self.beta == "auto"):
             object.__setattr__(self, "beta", _strength(self.beta))
         if self.n_segments and self.max_segments and self.n_segments > self.max_segments:
             raise InputError(
@@ -120,7 +165,7 @@ class Settings:
 
     @property
     def truncation(self) -> int:
-        """`max_segments`, with its default filled in."""
+        """int: `max_segments`, with its default filled in."""
         return self.max_segments or max(16 if self.model == "tissue" else 9, self.n_segments or 0)
 
 
@@ -143,8 +188,13 @@ def check_extras(extras: Collection[Extra]) -> None:
         )
 
 
+def _is_single(value: Any) -> bool:
+    """An array of values cannot be compared with a limit or a choice."""
+    return not getattr(value, "ndim", 0)
+
+
 def _choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
-    if value not in choices:
+    if not _is_single(value) or value not in choices:
         raise InputError(
             f"{name} cannot be {value!r}. Choose from {', '.join(map(repr, choices))}."
         )
@@ -152,7 +202,7 @@ def _choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
 
 
 def _whole(name: str, value: Any, lowest: int, highest: int) -> int:
-    if not hasattr(value, "__index__") or not lowest <= value <= highest:
+    if not _is_single(value) or not hasattr(value, "__index__") or not lowest <= value <= highest:
         raise InputError(
             f"{name} must be a whole number from {lowest} to {highest}, not {value!r}."
         )
@@ -160,6 +210,7 @@ def _whole(name: str, value: Any, lowest: int, highest: int) -> int:
 
 
 def _strength(beta: Any) -> float:
-    if isinstance(beta, str) or not hasattr(beta, "__float__") or not 0 <= beta < math.inf:
+    is_number = _is_single(beta) and hasattr(beta, "__float__") and not isinstance(beta, str)
+    if not is_number or not 0 <= beta < math.inf:
         raise InputError(f"beta must be 'auto' or a number from 0 up, not {beta!r}.")
     return float(beta)

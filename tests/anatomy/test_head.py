@@ -61,7 +61,15 @@ def test_the_atlas_as_a_prior_is_repeatable_and_spares_a_lesion(tmp_path):
     result = segment_volume(tmp_path / "in.nii", priors="mni")
     assert result.names == ["CSF", "GM", "WM", "segment 4"]
     assert np.mean(result.labels[26:37, 48:61, 46:56] == 4) > 0.99
-    assert np.any(result.labels != segment_volume(tmp_path / "in.nii").labels)
+    # Where the atlas changes a label, it is to a tissue that it finds likelier there.
+    plain = segment_volume(tmp_path / "in.nii").labels
+    changed = np.nonzero((result.labels != plain) & (np.maximum(result.labels, plain) < 4))
+    maps = np.array(result.subject.priors)
+    new, old = (maps[labels[changed] - 1, *changed] for labels in (result.labels, plain))
+    assert np.mean(new > old) > 0.75
+    # The atlas lies on the brain: each tissue's map is highest in that tissue.
+    overlap = np.array([[each[plain == label].mean() for label in (1, 2, 3)] for each in maps])
+    assert (overlap.diagonal() > 1.5 * (overlap - np.diag(overlap.diagonal())).max(axis=1)).all()
     record = json.loads(result.save(tmp_path)[2].read_text())
     np.testing.assert_array_equal(segment_volume(**record["Settings"]).fractions, result.fractions)
 

@@ -16,8 +16,8 @@ def test_update_matches_numpy(n_channels, n_sites, beta, seed):
     states = make_states(3, [(0, 1), (0, 2)])
     roots = rng.normal(size=(3, n_channels, n_channels))
     covariance = 0.2 * (roots @ roots.transpose(0, 2, 1) + np.eye(n_channels))
-    classes = make_classes(rng.normal(size=(3, n_channels)), covariance, np.full(3, 50))
-    noise = Noise(np.zeros(n_channels), -6.0 - 3 * n_channels)
+    classes = make_classes(rng.normal(size=(3, n_channels)), covariance, np.array([8, 20, 50]))
+    noise = Noise(0.05 * rng.random(n_channels), -6.0 - 3 * n_channels)
     gaussians = expected_gaussians(classes, states, noise, 0.1)
     prior = label_update.LabelPrior(states, rng.normal(size=len(states.component)), beta)
     values = rng.normal(0, 1.5, (n_channels, n_sites)).astype(np.float32)
@@ -30,14 +30,15 @@ def test_update_matches_numpy(n_channels, n_sites, beta, seed):
     statistics = label_update.infer(values, weights, neighbours, gaussians, prior, beliefs, local)
 
     fractions = fraction_matrix(states)
-    logits, density, agreement = naive.state_posterior(
-        values, neighbours, gaussians, prior, fractions
+    density, means = naive.state_densities(values, classes, fractions, noise.resolution, 0.1)
+    logits, agreement = naive.state_posterior(
+        density, noise.log_floor, neighbours, prior, fractions
     )
     logits += fractions @ local
     q = softmax(logits, axis=0)
     np.testing.assert_allclose(beliefs.fractions, fractions.T @ q, atol=1e-5)
     np.testing.assert_allclose(beliefs.probabilities, (fractions.T > 0.5) @ q, atol=1e-5)
-    inliers, centred = q * weights * (density > noise.log_floor), values - gaussians.mean[..., None]
+    inliers, centred = q * weights * (density > noise.log_floor), values - means[..., None]
     expected = (
         q @ weights,
         (q * agreement) @ weights,

@@ -24,9 +24,11 @@ def test_the_result_is_the_posterior_given_the_neighbours_fractions(shape):
     gaussians = expected_gaussians(classes, states, Noise(np.zeros(1), -9.0), 0.0)
     prior = LabelPrior(states, rng.normal(size=len(states.component)), 0.2)
     values = rng.normal(size=(1, len(lattice))).astype(np.float32)
+    local = rng.normal(size=(3, len(lattice))).astype(np.float32)
+    local -= local.mean(axis=0)
     field = MeanField(lattice, values, 3, np.array([[-1.5, 1.25]], np.float32))
-    field.sweep(gaussians, prior, Executor())
-    marginals = field.marginals(gaussians, prior, Executor())
+    field.sweep(gaussians, prior, Executor(), local)
+    marginals = field.marginals(gaussians, prior, Executor(), local)
 
     shown = np.array(
         [lattice.to_image(row) for row in field.stored_fractions(naive.all_cells(lattice))]
@@ -35,9 +37,9 @@ def test_the_result_is_the_posterior_given_the_neighbours_fractions(shape):
         [lattice.to_sites(each) for each in naive.neighbour_sums(shown, *geometry)]
     )
     fractions = fraction_matrix(states)
-    logits = naive.state_posterior(
-        values.clip(-1.5, 1.25), neighbours, gaussians, prior, fractions
-    )[0]
+    density = naive.state_densities(values.clip(-1.5, 1.25), classes, fractions, [0], 0)[0]
+    logits = naive.state_posterior(density, -9.0, neighbours, prior, fractions)[0]
+    logits += fractions @ local
     q = softmax(logits, axis=0)
     np.testing.assert_allclose(marginals.fractions(), fractions.T @ q, atol=1e-5)
     np.testing.assert_allclose(marginals.probabilities(), (fractions.T > 0.5) @ q, atol=1e-5)

@@ -73,10 +73,15 @@ def test_the_command_takes_both_options(scan, tmp_path):
     np.testing.assert_array_equal(labels, expected.labels)
 
 
-def test_priors_are_averaged_over_superpixels(phantom):
-    maps = [(phantom.labels == k).astype(float) for k in (1, 2, 3)]
-    result = segment_volume(phantom.image, superpixels=1500, priors=maps)
-    assert np.mean(result.labels == phantom.labels) > 0.95
+def test_priors_reach_the_superpixels_that_they_lie_on():
+    # Superpixels of about four pixels are too noisy to be told apart by their values alone.
+    phantom = make_phantom((90, 90), 2, layout="cells", separation=2)
+    settings = {"superpixels": 2000, "n_segments": 2, "beta": 0}
+    without, with_priors = (
+        np.mean(segment_volume(phantom.image, priors=priors, **settings).labels != phantom.labels)
+        for priors in (None, phantom.fractions)
+    )
+    assert with_priors < 0.6 * without
 
 
 def test_more_segments_than_superpixels_are_refused(phantom):

@@ -1,7 +1,12 @@
+import pickle
+from dataclasses import replace
+
+import nibabel as nib
 import numpy as np
 import pytest
 
-from napari_ihmrf import InputError, segment_volume
+from napari_ihmrf import InputError, Segmentation, Volume, segment_volume
+from napari_ihmrf.phantoms import make_phantom
 
 
 def volumes(result):
@@ -59,3 +64,63 @@ def test_edits_that_do_not_fit_are_refused(result):
         result.painted(result.labels[1:])
     with pytest.raises(InputError, match="among"):
         result.merged([1, 9])
+
+
+@pytest.mark.parametrize("wrap", [lambda data, _: data, nib.Nifti1Image, Volume])
+def test_reusing_the_input_array_changes_nothing(phantom, result, wrap):
+    buffer = phantom.image.copy()
+    kept = segment_volume(wrap(buffer, np.eye(4)))
+    buffer[...] = 7
+    assert kept.table == result.table
+    np.testing.assert_array_equal(kept.corrected, result.corrected)
+
+
+def test_labels_cannot_be_edited_in_place(result):
+    for each in result, result.merged([1, 2]), pickle.loads(pickle.dumps(result)):
+        with pytest.raises(ValueError, match="read-only"):
+            each.labels[each.labels == 1] = 2
+
+
+@pytest.mark.parametrize("keywords", [{}, {"superpixels": 300}, {"model": "dp-potts"}])
+def test_the_weights_are_shares_of_the_mask(keywords):
+    phantom = make_phantom((90, 90), layout="blobs", blur=1, inequality=1)
+    result = segment_volume(phantom.image, **keywords)
+    fitted = result.parameters
+    by_segment = np.bincount(fitted.labels, fitted.weights)[1:]
+    assert by_segment == pytest.approx(result.fractions.mean(axis=(1, 2)), abs=1e-4)
+    if not keywords:
+        pure = np.mean(phantom.fractions.max(axis=0) > 0.95)
+        assert fitted.pure_weights.sum() == pytest.approx(pure, abs=0.08)
+
+
+@pytest.mark.parametrize("part", [np.s_[2:-3, 1:, :-2], np.s_[2:-3, 20, 4:]])
+def test_each_channel_gets_its_own_bias_field_on_the_right_voxels(part):
+    phantom = make_phantom((60, 44, 52), layout="cells", bias=0.4)
+    mask = np.zeros(phantom.labels.shape, bool)
+    mask[part] = True
+    result = segment_volume([np.ones(mask.shape), phantom.image], mask=mask, bias_field=True)
+    constant, field = result.bias_field
+    assert (constant == 1).all()
+    assert (field[~mask] == 1).all()
+    assert np.corrcoef(field[mask], phantom.bias_field[mask])[0, 1] > 0.95
+    np.testing.assert_allclose(result.corrected[1] * field, phantom.image, atol=1e-3)
+    labels, values = result.sample(mask.size)
+    assert values[labels == 1].mean() == pytest.approx(result.table[0].mean[1])
+    assert 400 < len(result.sample(500)[0]) <= 500
+
+
+def test_a_fit_may_leave_out_voxels_and_bring_its_own_names(result):
+    fit = result._fit
+    trimmed = replace(
+        fit,
+        labels=fit.labels * (fit.labels < 3),
+        volumes=fit.volumes[:2],
+        fractions=lambda: np.array([fit.labels == 1, fit.labels != 1], np.float32),
+        parameters=fit.parameters.relabelled(np.array([0, 1, 2, 0])),
+        names={2: "GM"},
+    )
+    described = Segmentation(result.subject, result.settings, trimmed)
+    assert described.names == ["segment 1", "GM"]
+    assert [row.voxels for row in described.table] == [row.voxels for row in result.table[:2]]
+    np.testing.assert_array_equal(described.fractions[1], result.labels == 2)
+    np.testing.assert_array_equal(described.painted(result.labels).fractions[2], result.labels == 3)

@@ -1,6 +1,7 @@
 """Chooses what the model observes of a subject: voxels or superpixels, and values or features."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from napari_ihmrf.model.observations import Observations, observe
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.model.standardise import StandardisedImage, pooled_image, voxel_image
 from napari_ihmrf.preprocess.subject import Subject
-from napari_ihmrf.progress import report
+from napari_ihmrf.progress import interruptible, report
 from napari_ihmrf.settings import Settings
 
 if TYPE_CHECKING:
@@ -106,10 +107,14 @@ def _from_features(
     from napari_ihmrf.preprocess.features.describe import Description
 
     lattice, superpixels = image.graph, None
-    description = Description(lattice, subject.channels, executor, is_rgb=subject.is_rgb)
+    description = interruptible(
+        partial(Description, lattice, subject.channels, executor, is_rgb=subject.is_rgb)
+    )
     if settings.superpixels:
         superpixels = _superpixels(lattice, description.colours, settings.superpixels)
-    features = description.of(superpixels) if superpixels else description.at_voxels()
+    features = interruptible(
+        partial(description.of, superpixels) if superpixels else description.at_voxels
+    )
     standardised = StandardisedImage(superpixels or lattice, list(features), are_features=True)
     observations = replace(observe(standardised, settings, executor), channels=[])
     return Prepared(observations, lattice, superpixels, image.at_sites()[0], None)
@@ -119,7 +124,7 @@ def _superpixels(lattice: Lattice, colours: SiteArray, count: int) -> "Superpixe
     report("Making superpixels", 0.4)
     from napari_ihmrf.preprocess.features.superpixels import Superpixels
 
-    return Superpixels(lattice, colours, count)
+    return interruptible(partial(Superpixels, lattice, colours, count))
 
 
 def _lattice(subject: Subject, settings: Settings) -> Lattice:

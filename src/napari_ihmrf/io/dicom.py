@@ -27,6 +27,7 @@ from napari_ihmrf.io.folders import files_under
 from napari_ihmrf.io.names import printable
 from napari_ihmrf.io.volume import LPS_TO_RAS, Volume
 from napari_ihmrf.memory import check_voxels
+from napari_ihmrf.progress import checkpoint
 
 # How far a slice may lie from its place in an even stack, in gaps. Positions are stored rounded.
 _UNEVEN = 0.06
@@ -129,6 +130,7 @@ def _read(stack: Stack, name: str, damaged: list[DamagedFile]) -> Volume:
     check_voxels((columns, rows, len(stack)), 8, name)
     slices = {}
     for same_file in group(stack, lambda frame: frame.path):
+        checkpoint()
         pixels = read_pixels(same_file[0].path)
         for frame in same_file:
             (top, left), (slope, intercept) = frame.corner, frame.rescale

@@ -18,6 +18,7 @@ from napari_ihmrf.io.dicom_frames import (
     unreadable,
 )
 from napari_ihmrf.io.dicom_headers import Frame, frames_of, is_other_object
+from napari_ihmrf.progress import checkpoint
 
 _EXTENSIONS = (".dcm", ".dicom", ".ima")
 
@@ -37,6 +38,7 @@ def read_headers(files: Iterable[Path]) -> tuple[list[Frame], list[DamagedFile]]
     damaged, blank = [], []
     # macOS leaves a file that starts with "._" beside each one that it copies.
     for path in (path for path in files if not path.name.startswith("._")):
+        checkpoint()
         if _begins_as_dicom(path):
             found = _read_file(path)
             if isinstance(found, DamagedFile):

@@ -28,7 +28,7 @@ def load_volume(path: PathLike, *, series: str | int | None = None) -> Volume:
     ----------
     path : str or path-like
         A folder is searched, with all below it, for DICOM files.
-    series : str or int, optional
+    series : str, int or None, default None
         Which volume to read, where there are several: one of the keys that `ihmrf info` lists, or
         a DICOM series' number, description or UID. By default there must be only one.
 

@@ -65,34 +65,34 @@ class Volume:
 
     @property
     def name(self) -> str:
-        """What messages call it."""
+        """str: What messages call it."""
         return self.path or "The image"
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the grid, without any channels."""
+        """tuple of int: The shape of the grid, without any channels."""
         return self.data.shape[: self.data.ndim - self.has_channels]
 
     @property
     def channels(self) -> list[Array]:
-        """One array for each channel."""
+        """list of ndarray: One array for each channel."""
         return list(np.moveaxis(self.data, -1, 0)) if self.has_channels else [self.data]
 
     @property
     def is_colour_picture(self) -> bool:
-        """Whether it is 2D, has channels, and has no anatomical orientation."""
+        """bool: Whether it is 2D, has channels, and has no anatomical orientation."""
         return self.has_channels and not self.oriented and len(self.shape) == 2
 
     @property
     def spacing(self) -> tuple[float, ...]:
-        """The voxel size along each axis, in mm."""
+        """tuple of float: The voxel size along each axis, in mm."""
         if self.physical_spacing:
             return self.physical_spacing[: len(self.shape)]
         return tuple(np.linalg.norm(self.affine[:3, : len(self.shape)], axis=0).tolist())
 
     @property
     def voxel_ml(self) -> float:
-        """Of one voxel. In a tilted stack it is less than the product of the sides."""
+        """float: A voxel's volume in mL. In a tilted stack it is under the product of its sides."""
         if self.physical_spacing:
             return math.prod(self.physical_spacing) / 1000
         return float(abs(np.linalg.det(self.affine[:3, :3]))) / 1000

@@ -17,7 +17,7 @@ from napari_ihmrf.plugin.jobs import Jobs
 from napari_ihmrf.plugin.layers import LayerData
 from napari_ihmrf.plugin.placement import same_place
 from napari_ihmrf.plugin.shown import Measured, Shown
-from napari_ihmrf.progress import ProgressCallback
+from napari_ihmrf.progress import ProgressCallback, reporting_to
 
 if TYPE_CHECKING:
     from napari_ihmrf.results.segmentation import Segmentation
@@ -69,8 +69,9 @@ class Results(QObject):
 
             # napari would import this on the GUI thread, for its first Labels layer.
             import_module("pandas")
-            inputs, run.placement = request.read()
-            return Measured.of(segment_subject(inputs, request.settings, progress))
+            with reporting_to(progress):
+                subject, run.placement = request.read()
+            return Measured.of(segment_subject(subject, request.settings, progress))
 
         self._start(run, work, independent=True)
 

@@ -18,7 +18,7 @@ from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.memory import MOST_CHANNELS, check_voxels
 from napari_ihmrf.preprocess.masking import one_slice
 from napari_ihmrf.preprocess.regions import Regions
-from napari_ihmrf.progress import report
+from napari_ihmrf.progress import checkpoint
 
 IN_MEMORY = "<in memory>"
 """Stands in a record for an image that came from no file."""
@@ -104,7 +104,7 @@ def read_subject(
         )
 
     regions = Regions(channels, grid, threads)
-    report("Finding the mask", 0)
+    checkpoint()
     if strip_heads and isinstance(mask, str) and mask == "auto" and regions.needs_stripping():
         mask = "brain"
     inside, is_whole_head, mask_record = _mask(mask, regions, spacing)
@@ -131,7 +131,7 @@ def read_subject(
 
 def _read_channel(source: Any, series: Any, spacing: Any, channel_axis: int | None) -> Volume:
     """A volume that shares nothing with the caller, who may go on to reuse an array."""
-    report("Reading", 0)
+    checkpoint()
     volume = as_volume(source, series=series, spacing=spacing, channel_axis=channel_axis)
     if isinstance(source, str | os.PathLike):
         return volume

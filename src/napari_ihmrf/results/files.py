@@ -54,7 +54,7 @@ def check_possible(inputs: Subject, extras: Collection[Extra]) -> None:
     """Refuse, before the fit, extras that cannot be made from these inputs."""
     _check_extras(inputs, extras)
     if "dicom-seg" in extras:
-        from napari_ihmrf.io.dicom_seg import check_source
+        from napari_ihmrf.results.dicom_seg import check_source
 
         check_source(inputs.grid)
 
@@ -122,7 +122,7 @@ def label_extras(
             encode_overlay, scan.channels[0], labels, scan, table
         )
     if "dicom-seg" in extras:
-        from napari_ihmrf.io.dicom_seg import encode_segmentation
+        from napari_ihmrf.results.dicom_seg import encode_segmentation
 
         files[_single_file(stem, "dicom-seg")] = partial(
             encode_segmentation, labels, scan, table, edited=edited

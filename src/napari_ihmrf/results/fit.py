@@ -43,7 +43,18 @@ class Parameters(NamedTuple):
     beta: float
 
     def relabelled(self, new_labels: LabelArray) -> Self:
-        """With `new_labels[k]` in place of each label k. Classes that get the label 0 go."""
+        """Give the classes other labels, as a merge of segments does.
+
+        Parameters
+        ----------
+        new_labels : ndarray of uint8
+            At index k, the label that replaces the label k.
+
+        Returns
+        -------
+        Parameters
+            Without the classes whose new label is 0.
+        """
         labels = new_labels[self.labels].astype(np.int64)
         kept = np.argsort(labels, kind="stable")[np.count_nonzero(labels == 0) :]
         return self._replace(

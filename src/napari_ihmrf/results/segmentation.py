@@ -1,6 +1,7 @@
 """The result of a segmentation: its images, its table and edited copies. It never fits."""
 
 import itertools
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -289,7 +290,8 @@ class Segmentation:
         list of Path
             The files that were written.
         """
-        return save_result(self, Path(folder).expanduser(), extras, overwrite=overwrite)
+        folder = Path(os.path.expanduser(folder))  # noqa: PTH111  (Path's raises on an unknown user)
+        return save_result(self, folder, extras, overwrite=overwrite)
 
     def _names_by_label(self) -> dict[int, str]:
         return dict(zip(self._numbers, self.names, strict=True))

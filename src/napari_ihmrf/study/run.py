@@ -36,20 +36,31 @@ class StudyProgress(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """The result of `segment_study`."""
+    """The result of `segment_study`.
+
+    Attributes
+    ----------
+    rows : list of dict
+        The table's rows, by column, as `pandas.DataFrame` takes them. Volumes are in mL.
+    table : Path
+        The file `volumes.tsv`.
+    report : Path
+        The file `report.html`.
+    n_up_to_date : int
+        How many of the chosen scans an earlier run had done.
+    failures : dict of str to str
+        The cause for each chosen scan that failed.
+    """
 
     rows: list[dict[str, Cell]] = field(repr=False)
-    """Those of the table, by column, as `pandas.DataFrame` takes them."""
     table: Path
     report: Path
     n_up_to_date: int
-    """The chosen scans that an earlier run had done."""
     failures: dict[str, str]
-    """The cause for each chosen scan that failed."""
 
     @property
     def statuses(self) -> Counter[Cell]:
-        """How many scans are "ok", "flagged" and "failed"."""
+        """Counter: How many scans are "ok", "flagged" and "failed"."""
         return Counter(row["status"] for row in self.rows)
 
 
@@ -73,27 +84,58 @@ def segment_study(
 ) -> Study:
     """Segment every scan of a study that is not up to date. A scan that fails stops no other.
 
-    Args:
-        dataset: A BIDS data set, a folder of image files or DICOM series, or a CSV or TSV list.
-        output: The folder of the BIDS derivative, with `volumes.tsv` and `report.html`.
-        subjects, sessions: Segment only these. Every other finished scan keeps its row.
-        contrasts: The channels: BIDS suffixes, by default T1w, or the names of a list's columns.
-        pattern: Take only the files or DICOM folders whose names match, as in "*_T1.nii.gz".
-        series: Which volume to read where a path holds several.
-        mask: As for `segment_volume`, but "auto" also extracts the brain from a whole head. A mask
-            in a list comes first.
-        priors: "mni", or the files of probability maps that fit every scan.
-        extras: Further outputs, as for `Segmentation.save`.
-        workers: The processes of a local cluster. By default, what the cores and memory allow.
-        scheduler: Instead, the address of a Dask scheduler, or a Dask cluster or client.
-        overwrite: Whether to replace edited labels, and the results of another data set's scans
-            of the same names.
-        progress: Called at the start and as each scan ends. Returning `False` cancels the rest.
-        **settings: The model's keywords of `segment_volume`. `n_segments` fixes one count for all.
+    Parameters
+    ----------
+    dataset : str or path
+        A BIDS data set, a folder of image files or DICOM series, or a CSV or TSV list.
+    output : str or path
+        The folder of the BIDS derivative, with `volumes.tsv` and `report.html`.
+    subjects : collection of str, default ()
+        Segments only these subjects, if any are given. Every other finished scan keeps its row.
+    sessions : collection of str, default ()
+        Likewise, only these sessions.
+    contrasts : sequence of str, default ()
+        The channels: BIDS suffixes, or the names of a list's columns. In BIDS, none means T1w.
+    pattern : str or None, default None
+        Takes only the files or DICOM folders whose names match, as in "*_T1.nii.gz".
+    series : str, int or None, default None
+        Which volume to read where a path holds several.
+    mask : "auto", "brain", None or path, default "auto"
+        As for `segment_volume`, but "auto" also strips the skull from a whole head. A scan's own
+        mask in a list takes precedence.
+    priors : None, "mni", path or sequence of paths, default None
+        The atlas, or the files of probability maps that fit every scan.
+    extras : collection of str, default ()
+        Further outputs, as for `Segmentation.save`.
+    workers : int or None, default None
+        The processes of a local cluster. `None` takes what the cores and the memory allow.
+    scheduler : str, Dask cluster, Dask client or None, default None
+        A Dask scheduler, or its address, to use instead of a local cluster.
+    overwrite : bool, default False
+        Whether to replace edited labels, and the results of another data set's scans of the same
+        names.
+    progress : callable or None, default None
+        Called at the start and as each scan ends, with the numbers `finished` and `total`, that
+        `scan` and any `failure`. Returning `False` cancels the rest.
+    **settings
+        Any field of `Settings`. `n_segments` fixes one number of segments for all scans.
 
-    Raises:
-        InputError: For anything that the user can put right, and that is not one scan's alone.
-        Cancelled: If `progress` returned `False`. What has finished is kept.
+    Returns
+    -------
+    Study
+        The table of volumes, the paths of the table and the report, and the failures.
+
+    Raises
+    ------
+    InputError
+        For anything that the user can put right, and that is not one scan's alone.
+    Cancelled
+        If `progress` returned `False`. What has finished is kept.
+
+    Examples
+    --------
+    >>> study = segment_study("bids", "bids/derivatives/ihmrf")  # doctest: +SKIP
+    >>> volumes = [row["brain_ml"] for row in study.rows]  # doctest: +SKIP
     """
     check_extras(extras)
     contrasts, chosen_series = _listed(contrasts), None if series is None else str(series)

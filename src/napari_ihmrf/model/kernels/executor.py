@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from numba.core import event
 
 from napari_ihmrf.blas import single_threaded_blas
-from napari_ihmrf.progress import CHECKPOINT_SECONDS, COMPILING, checkpoint, is_reporting, report
+from napari_ihmrf.errors import Cancelled
+from napari_ihmrf.progress import COMPILING, checkpoint, is_reporting, report, wait_for
 from napari_ihmrf.resources import usable_cores
 
 Item = TypeVar("Item")
@@ -59,9 +60,7 @@ class Executor:
             waiting.clear()
         for helper in helpers:
             if not helper.cancel():
-                while wait([helper], CHECKPOINT_SECONDS).not_done:
-                    checkpoint()
-                helper.result()
+                wait_for(helper)
         return results
 
 
@@ -73,12 +72,16 @@ SERIAL = Executor()
 def start_executor(threads: int | None) -> Iterator[Executor]:
     """An executor whose threads end with the block."""
     threads = threads or usable_cores()
-    with (
-        ThreadPoolExecutor(max(threads - 1, 1)) as pool,
-        single_threaded_blas(),
-        event.install_listener("numba:compile", _CompilationNotice()),
-    ):
-        yield Executor(pool, threads - 1)
+    pool, is_cancelled = ThreadPoolExecutor(max(threads - 1, 1)), False
+    try:
+        with single_threaded_blas(), event.install_listener("numba:compile", _CompilationNotice()):
+            yield Executor(pool, threads - 1)
+    except Cancelled:
+        is_cancelled = True
+        raise
+    finally:
+        # After a cancel each helper stops at its next checkpoint, which the user need not wait for.
+        pool.shutdown(wait=not is_cancelled)
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]

@@ -26,7 +26,7 @@ def aligned_zeros(n_rows: int, length: int) -> SiteArray:
 
 def _fmuladd(builder: Any, name: str, arguments: Any) -> Any:
     signature = ir.FunctionType(arguments[0].type, [arguments[0].type] * 3)
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.{name}")
+    function = builder.module.declare_intrinsic(f"llvm.fmuladd.{name}", fnty=signature)
     return builder.call(function, arguments)
 
 

@@ -6,6 +6,7 @@ from skimage.filters import gabor_kernel
 
 from napari_ihmrf.arrays import Array, SiteArray
 from napari_ihmrf.model.kernels.executor import Executor
+from napari_ihmrf.progress import checkpoint
 
 # In cycles a pixel, an octave apart; and in octaves.
 _FREQUENCIES, _BANDWIDTH = (0.35, 0.18, 0.09), 1.5
@@ -23,6 +24,7 @@ def gabor_energies(planes: SiteArray, frequency: float) -> SiteArray:
     spectrum = fft.fft2(padded, shape)
     energies = np.empty((len(_ANGLES), *planes.shape), np.float32)
     for energy, angle in zip(energies, _ANGLES, strict=True):
+        checkpoint()
         kernel = zero_mean_kernel(frequency, angle)
         response = fft.ifft2(spectrum * fft.fft2(kernel, shape), overwrite_x=True)
         top, left = (_MARGIN + length // 2 for length in kernel.shape)

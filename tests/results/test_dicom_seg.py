@@ -8,8 +8,8 @@ import pytest
 
 from napari_ihmrf import InputError, Volume, load_volume, segment_study
 from napari_ihmrf.cli import main
-from napari_ihmrf.io.dicom_seg import check_source, encode_segmentation
 from napari_ihmrf.io.grids import channels_on_grid
+from napari_ihmrf.results.dicom_seg import check_source, encode_segmentation
 from napari_ihmrf.table import Segment
 from tests.dicom_files import item, write_enhanced, write_series
 
@@ -91,7 +91,7 @@ def test_a_source_that_cannot_be_referred_to_is_refused_before_the_fit(
 ):
     write_series(tmp_path / "in", phantom.image, edit=lambda file, _: file.pop("StudyInstanceUID"))
     # This would be called after a fit.
-    monkeypatch.delattr("napari_ihmrf.io.dicom_seg.encode_segmentation")
+    monkeypatch.delattr("napari_ihmrf.results.dicom_seg.encode_segmentation")
     out = tmp_path / "out"
     assert main(["segment", str(tmp_path / "in"), "-o", str(out), "--extras", "dicom-seg"]) == 2
     assert "no StudyInstanceUID" in capsys.readouterr().err
