@@ -110,6 +110,16 @@ def test_running_out_of_memory_exits_2(scan, tmp_path, capsys, monkeypatch):
     assert "memory ran out" in capsys.readouterr().err
 
 
+def test_a_pipe_that_closes_early_gives_no_traceback(tmp_path):
+    (tmp_path / "list.csv").write_text("id,scan\nA,\n")
+    command = [sys.executable, "-m", "napari_ihmrf", "study", "list.csv", "-o", "out"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as process:
+        process.stdout.close()
+        assert "BrokenPipeError" not in process.stderr.read()
+    assert process.returncode == 141
+
+
 def test_help_imports_nothing_heavy():
     assert not imported("segment", "--help") & {"numpy", "numba", "SimpleITK", "dask", "qtpy"}
 
