@@ -1,11 +1,11 @@
-"""The whole method: read the subject, prepare its voxels, fit the model, describe the result."""
+"""The whole method: read the subject, fit the anatomy, label the voxels, describe the result."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
-from napari_ihmrf.fitting.intensity import fit_by_intensity
-from napari_ihmrf.fitting.prepare import prepare
+from napari_ihmrf.fitting.anatomy import fit_anatomy
+from napari_ihmrf.fitting.choice import fit_labels
 from napari_ihmrf.model.kernels.executor import start_executor
 from napari_ihmrf.preprocess.subject import Subject, read_subject
 from napari_ihmrf.progress import ProgressCallback, interruptible, report, reporting_to
@@ -17,7 +17,7 @@ def segment_volume(
     source: Any,
     *,
     mask: Any = "auto",
-    priors: Any = None,
+    priors: Any = "auto",
     series: str | int | Sequence[str | int | None] | None = None,
     spacing: float | Sequence[float] | None = None,
     channel_axis: int | None = None,
@@ -145,7 +145,7 @@ def segment_volume(
     arguments = source, mask, series, spacing, channel_axis, only_slice, priors
     with reporting_to(progress):
         report("Reading and masking", 0)
-        subject = interruptible(partial(read_subject, *arguments, threads=settings.threads))
+        subject = interruptible(partial(read_subject, *arguments))
     return segment_subject(subject, settings, progress)
 
 
@@ -154,6 +154,6 @@ def segment_subject(
 ) -> Segmentation:
     """Prepare, fit and describe a subject that has been read."""
     with reporting_to(progress), start_executor(settings.threads) as executor:
-        prepared = prepare(subject, settings, executor)
-        fit = fit_by_intensity(subject, prepared, settings, executor)
+        head = fit_anatomy(subject, settings, executor)
+        fit = fit_labels(subject, head, settings, executor)
     return describe(subject, settings, fit, progress)

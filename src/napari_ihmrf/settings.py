@@ -11,6 +11,10 @@ from napari_ihmrf.errors import InputError
 
 MOST_SEGMENTS = 100
 
+MASK_WORDS = ("auto", "brain", "head")
+PRIOR_WORDS = ("auto", "mni")
+"""What `mask` and `priors` take for a choice, and not for the name of a file."""
+
 Model = Literal["tissue", "ihmrf", "dp-potts"]
 Features = Literal["color-texture"]
 Process = Literal["dirichlet", "pitman-yor"]

@@ -1,93 +1,90 @@
-"""The ICBM152 2009a tissue maps at 2 mm. ICBM152_NOTICE has their licence."""
+"""The probabilistic whole-head atlas. ATLAS_NOTICE has its source and licence."""
 
-from dataclasses import dataclass
-from functools import cache, cached_property
+from enum import IntEnum
+from functools import cache
 from pathlib import Path
+from typing import Literal
 
-import nibabel as nib
 import numpy as np
-from scipy import ndimage
 
-from napari_ihmrf.arrays import Array, FloatArray, SiteArray
-from napari_ihmrf.io.load import as_volume
+from napari_ihmrf.anatomy.fields import N_MAPS, Field
+from napari_ihmrf.arrays import FloatArray, SiteArray
 
 
-@dataclass(frozen=True, eq=False)
-class Atlas:
-    """Maps on one grid, whose origin is the brain's centre."""
+class AtlasClass(IntEnum):
+    """The atlas's maps, which sum to 1. Those before `SKULL` are intracranial."""
 
-    stored_tissues: list[Array]
-    """Out of 255."""
-    depth: SiteArray
-    """Below the brain's surface in mm, and negative outside it."""
-    affine: FloatArray
+    VENTRICLES = 0
+    OUTER_CSF = 1
+    CORTEX = 2
+    """Cerebral and cerebellar, with the hippocampus, amygdala, caudate and accumbens."""
+    WHITE_MATTER = 3
+    THALAMUS = 4
+    PUTAMEN = 5
+    PALLIDUM = 6
+    BRAINSTEM = 7
+    WM_HYPOINTENSITIES = 8
+    CHOROID_PLEXUS = 9
+    SKULL = 10
+    SOFT_TISSUE = 11
+    AIR = 12
 
-    @cached_property
-    def tissues(self) -> SiteArray:
-        """The probability of CSF, GM and WM, along the first axis."""
-        return np.array(self.stored_tissues, np.float32) / np.float32(255)
 
-    def parts(self) -> SiteArray:
-        """Regions that each have one brightness, whatever the contrast, and that sum to 1.
+INTRACRANIAL = slice(0, AtlasClass.SKULL)
+BRAIN = slice(AtlasClass.CORTEX, AtlasClass.CHOROID_PLEXUS)
+NUCLEI = slice(AtlasClass.THALAMUS, AtlasClass.BRAINSTEM)
+EXTRACRANIAL = slice(AtlasClass.SKULL, len(AtlasClass))
 
-        They are deep CSF, surface CSF, GM, WM, then inner skull, skull, scalp and air.
-        """
-        csf, gm, wm = self.tissues
-        deep = np.clip((self.depth - 8) / 4, 0, 1)
-        outside = np.maximum(1 - self.tissues.sum(axis=0), 0)
-        layers = [np.interp(-self.depth, [2, 6, 12, 19], row) for row in np.eye(4)]
-        return np.array(
-            [csf * deep, csf * (1 - deep), gm, wm, *(outside * each for each in layers)], np.float32
-        )
+Level = Literal["fine", "medium", "coarse"]
+"""The coarser levels are blurred, so that they can pull from further away."""
 
-    def coarse(self) -> "Atlas":
-        """At twice the voxel size."""
-        return Atlas(
-            [each[::2, ::2, ::2] for each in self.stored_tissues],
-            self.depth[::2, ::2, ::2],
-            self.affine @ np.diag([2, 2, 2, 1]),
-        )
+FULL = 255
+"""What a map stores for a probability of 1."""
+
+_VOXEL_MM = {"fine": 1.5, "medium": 3.0, "coarse": 4.0}
 
 
 @cache
-def load_atlas() -> Atlas:
-    """Read it, once."""
-    volume = as_volume(Path(__file__).with_name("icbm152.nii.gz"), channel_axis=-1)
-    *tissues, depth = (np.ascontiguousarray(channel) for channel in volume.channels)
-    centre = nib.affines.apply_affine(
-        volume.affine, np.argwhere(depth[::2, ::2, ::2] > 128).mean(axis=0) * 2
-    )
-    affine = nib.affines.from_matvec(np.eye(3), -centre) @ volume.affine
-    return Atlas(tissues, (depth - np.float32(128)) / np.float32(2), affine)
+def atlas_maps(level: Level) -> Field:
+    """The probability of each class, out of `FULL`."""
+    with np.load(Path(__file__).with_name("atlas.npz")) as levels:
+        left = levels[level]
+    # The atlas is symmetric, so only the left half and the midline are stored.
+    maps = np.zeros((2 * len(left) - 1, *left.shape[1:3], N_MAPS), np.uint8)
+    maps[: len(left), ..., : len(AtlasClass)] = left
+    maps[len(left) :] = maps[len(left) - 2 :: -1]
+    return Field(maps, _VOXEL_MM[level])
+
+
+def class_probabilities(level: Level, points: SiteArray) -> SiteArray:
+    """A row of `N_MAPS` probabilities for each point."""
+    return atlas_maps(level).at(points) * np.float32(1 / FULL)
 
 
 @cache
-def landmarks(blur_mm: float, count: int, reach_mm: float) -> tuple[FloatArray, FloatArray]:
-    """Points in the brain and this far round it, as rows of (x, y, z, 1), and the parts at each."""
-    atlas = load_atlas().coarse()
-    height = atlas.affine[2, 2] * np.arange(atlas.depth.shape[2]) + atlas.affine[2, 3]
-    # Beneath the brain lie the face and the neck, and not air.
-    indices = np.argwhere(atlas.depth > -np.where(height > -15, reach_mm, min(reach_mm, 6)))
-    indices = np.random.default_rng(0).choice(indices, count, replace=False)
-    points = np.column_stack([indices, np.ones(count)]).astype(float) @ atlas.affine.T
-    return points, _blurred_parts(blur_mm)[:, *indices.T].T.astype(float)
+def depth() -> Field:
+    """Below the inner surface of the skull in mm, and negative outside it."""
+    from scipy.ndimage import distance_transform_edt  # slow to import
+
+    maps, spacing = atlas_maps("coarse")
+    inside = maps[..., INTRACRANIAL].sum(axis=-1) > FULL / 2
+    steps = distance_transform_edt(inside) - distance_transform_edt(~inside) + 0.5 - inside
+    return Field((spacing * steps[..., None]).astype(np.float32), spacing)
 
 
 @cache
-def _blurred_parts(mm: float) -> SiteArray:
-    atlas = load_atlas().coarse()
-    return ndimage.gaussian_filter(
-        atlas.parts(), mm / atlas.affine[0, 0], axes=(1, 2, 3), truncate=2.5
-    )
+def intracranial_centre() -> FloatArray:
+    """The point about which the atlas is turned and scaled."""
+    return np.asarray(np.argwhere(depth().values[..., 0] > 0).mean(axis=0) * depth().spacing)
+
+
+def intracranial_mm3() -> float:
+    """The atlas's own intracranial volume, which is larger than most people's."""
+    return float(np.count_nonzero(depth().values > 0) * depth().spacing ** 3)
 
 
 @cache
-def sure_places() -> list[FloatArray]:
-    """For CSF, GM and WM, rows of (x, y, z, 1) where nearly every brain has it."""
-    atlas = load_atlas().coarse()
-    # Whether a mask keeps the fluid round the brain varies, so only the ventricles count.
-    sure = (atlas.tissues > 0.8) & (atlas.depth > np.reshape([12, 0, 0], (3, 1, 1, 1)))
-    return [
-        np.pad(np.argwhere(each), ((0, 0), (0, 1)), constant_values=1) @ atlas.affine.T
-        for each in sure
-    ]
+def intracranial_probability() -> Field:
+    """The sum of the classes inside the skull."""
+    maps, spacing = atlas_maps("medium")
+    return Field(maps[..., INTRACRANIAL].sum(-1, np.float32, keepdims=True) / FULL, spacing)

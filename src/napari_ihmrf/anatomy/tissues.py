@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 
-CSF, GM, WM = "CSF", "GM", "WM"
+CSF, GM, WM, LESION = "CSF", "GM", "WM", "lesion"
 
 TISSUES = (CSF, GM, WM)
-"""In the order of the atlas's maps, and of a study's columns."""
+"""Those that every brain has, in the order of their labels and of a study's columns."""
 
-BIDS_LABELS = {GM: 1, WM: 2, CSF: 3}
+BIDS_LABELS = {GM: 1, WM: 2, CSF: 3, LESION: 7}
 """Each tissue's number among BIDS's standard image-derived labels."""
 
 
 def brain_volume(volumes: Mapping[str, float]) -> float | None:
-    """GM and WM together, from volumes by name, unless either is missing."""
-    return volumes[GM] + volumes[WM] if GM in volumes and WM in volumes else None
+    """GM, WM and lesions together, from volumes by name, unless GM or WM is missing."""
+    if GM not in volumes or WM not in volumes:
+        return None
+    return volumes[GM] + volumes[WM] + volumes.get(LESION, 0.0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from napari_ihmrf.arrays import SiteArray
+from napari_ihmrf.arrays import BoolArray, SiteArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.memory import check_memory
 from napari_ihmrf.model import tissue
@@ -16,6 +16,7 @@ from napari_ihmrf.model.mean_field import mean_field_bytes
 from napari_ihmrf.model.observations import Observations, observe
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.model.standardise import StandardisedImage, pooled_image, voxel_image
+from napari_ihmrf.preprocess.masking import check_not_empty, finite_voxels
 from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.progress import interruptible, report
 from napari_ihmrf.settings import Settings
@@ -61,10 +62,12 @@ class Prepared(NamedTuple):
 
 def prepare(subject: Subject, settings: Settings, executor: Executor) -> Prepared:
     """Standardise the channels, take out their bias field, and make any features or superpixels."""
-    if subject.priors and settings.model != "tissue":
-        raise InputError("priors need model='tissue'.")
     report("Sampling the image", 0.2)
-    lattice = _lattice(subject, settings)
+    mask = subject.mask
+    if len(subject.channels) > 1:
+        mask = mask & finite_voxels(subject.channels)
+    check_not_empty(mask)
+    lattice = make_lattice(mask, subject, settings)
     from_image = _from_features if settings.features else _from_values
     prepared = from_image(
         voxel_image(lattice, subject.channels, executor), subject, settings, executor
@@ -127,15 +130,15 @@ def _superpixels(lattice: Lattice, colours: SiteArray, count: int) -> "Superpixe
     return interruptible(partial(Superpixels, lattice, colours, count))
 
 
-def _lattice(subject: Subject, settings: Settings) -> Lattice:
+def make_lattice(mask: BoolArray, subject: Subject, settings: Settings) -> Lattice:
     """The mask's, unless it cannot have the neighbours asked for, or would not fit in memory."""
     falloff = tissue.FALLOFF if settings.model == "tissue" else 0.0
-    lattice = Lattice(subject.mask, subject.grid.spacing, settings.connectivity, falloff)
+    lattice = Lattice(mask, subject.grid.spacing, settings.connectivity, falloff)
     if settings.connectivity in (4, 8) and lattice.extent.min() > 1:
         raise InputError(
             f"connectivity {settings.connectivity} is for 2D images. Choose 6, 18 or 26."
         )
-    if settings.connectivity in (6, 18, 26) and subject.mask.ndim == 2:
+    if settings.connectivity in (6, 18, 26) and mask.ndim == 2:
         raise InputError(f"connectivity {settings.connectivity} is for 3D images. Choose 4 or 8.")
     # The tissue model's count is not known yet, so `MeanField` checks again.
     fewest = 1 if settings.model == "tissue" else settings.truncation

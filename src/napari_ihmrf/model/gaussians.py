@@ -14,7 +14,6 @@ from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.model.kernels.compiled import (
     add_sandwich,
     digamma,
-    helper,
     inline,
     inner,
     invert,
@@ -143,12 +142,12 @@ def update_classes(
 
     step, to_prior = np.empty(n_channels), np.empty(n_channels)
     for k in range(n_classes):
-        covariance = classes.covariance[k]
-        classes.mean_weight[k] = prior.mean_weight[0] + volume[k]
-        classes.dof[k] = prior.dof[0] + parts[k]
+        covariance, row = classes.covariance[k], min(k, len(prior.dof) - 1)
+        classes.mean_weight[k] = prior.mean_weight[row] + volume[k]
+        classes.dof[k] = prior.dof[row] + parts[k]
         for a in range(n_channels):
-            to_prior[a] = prior.mean[0, a] - classes.mean[k, a]
-            step[a] = prior.mean_weight[0] * to_prior[a]
+            to_prior[a] = prior.mean[row, a] - classes.mean[k, a]
+            step[a] = prior.mean_weight[row] * to_prior[a]
             for b in range(n_channels):
                 step[a] += covariance[a, b] * mean_gradient[k, b]
             step[a] /= classes.mean_weight[k]
@@ -156,9 +155,9 @@ def update_classes(
         for a in range(n_channels):
             for b in range(n_channels):
                 square[a, b] = (
-                    prior.dof[0] * prior.covariance[0, a, b]
+                    prior.dof[row] * prior.covariance[row, a, b]
                     + parts[k] * covariance[a, b]
-                    + prior.mean_weight[0] * to_prior[a] * to_prior[b]
+                    + prior.mean_weight[row] * to_prior[a] * to_prior[b]
                     - classes.mean_weight[k] * step[a] * step[b]
                 )
         add_sandwich(square, 1.0, covariance, covariance_gradient[k])
@@ -167,7 +166,7 @@ def update_classes(
                 covariance[a, b] = (square[a, b] + square[b, a]) / (2 * classes.dof[k])
 
 
-@helper
+@kernel
 def update_mismatch(
     mismatch: float,
     classes: NormalWishart,

@@ -38,7 +38,12 @@ def fit_labels(
             warn(message, ConvergenceWarning)
         count = n_segments or min(best, most)
         posterior = fit_tissue(observations, search, count, settings, executor)
-    if not posterior.converged:
+    warn_if_unsettled(posterior.converged, settings)
+    return posterior
+
+
+def warn_if_unsettled(converged: bool, settings: Settings) -> None:
+    """Tell the user if the sweeps met their limit."""
+    if not converged:
         message = f"The fit had not converged after {settings.max_sweeps} sweeps. Raise max_sweeps."
         warn(message, ConvergenceWarning)
-    return posterior

@@ -5,14 +5,16 @@ With f_m the class fractions of state m and h_i the weighted sum of the neighbou
     log q_i(m) = E log p(y_i | m) + log w_m + β (f_m · h_i + (1 - |f_m|²) Σ_k h_ik / 2) + const.
 
 The β term is -β/2 Σ_j w_ij |f_m - f_j|² up to a constant, and is the Potts term for pure states.
-Probability maps add f_m · local_i, a log weight for each class at each site.
+An atlas or other probability maps add f_m · local_i, a log weight for each class at each site.
+A channel that is NaN at a site is marginalised there, together with all that follow it.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from napari_ihmrf.arrays import FloatArray, SiteArray
+from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray
 from napari_ihmrf.model.kernels.compiled import helper, inline, inner, kernel
 from napari_ihmrf.model.kernels.simd import (
     LANES,
@@ -59,6 +61,13 @@ class LabelPrior(NamedTuple):
     states: States
     log_weights: FloatArray
     beta: float
+    local_rows: IntArray
+    """The rows of `local` for each state's major class, and below them for its minor class."""
+
+
+def label_prior(states: States, log_weights: FloatArray, beta: float) -> LabelPrior:
+    """The prior for a `local` that has a row for each segment, or none."""
+    return LabelPrior(states, log_weights, beta, np.array([states.major, states.minor]))
 
 
 class Statistics(NamedTuple):
@@ -88,6 +97,7 @@ class _Tile(NamedTuple):
     values: SiteArray
     centred: SiteArray
     mrf_term: SiteArray
+    local: SiteArray
     beliefs: SiteArray
     density: SiteArray
     q: SiteArray
@@ -157,15 +167,13 @@ def update(
     themselves, and `weights` the statistics and `log_normalisers`.
     """
     n_states, n_channels = gaussians.mean.shape
-    n_segments = max(
-        len(neighbours), len(local), len(beliefs.fractions), len(beliefs.probabilities)
-    )
+    n_segments = max(len(neighbours), len(beliefs.fractions), len(beliefs.probabilities))
     length = min(_TILE, -(-values.shape[1] // _STEP) * _STEP)
     tile = _Tile(
-        # Rows of zeros round the channels up to whole groups.
-        aligned_zeros(n_channels + _GROUP - 1, length),
         aligned_zeros(n_channels, length),
-        aligned_zeros(n_segments + 1, length),
+        aligned_zeros(n_channels, length),
+        aligned_zeros(len(neighbours) + 1, length),
+        aligned_zeros(max(len(local), 1), length),
         aligned_zeros(n_segments, length),
         aligned_zeros(n_states, length),
         aligned_zeros(n_states, length),
@@ -177,14 +185,16 @@ def update(
     for start in range(0, values.shape[1], _TILE):
         for c in range(len(values)):
             _load(tile.values[c], values[c, start:])
+        for k in range(len(local)):
+            _load(tile.local[k], local[k, start:])
         _log_densities(tile, gaussians)
-        _mrf_terms(tile, neighbours, local, start, prior.beta)
+        _mrf_terms(tile, neighbours, start, prior.beta)
         _exponentiate(tile, gaussians.log_floor, prior)
         _write_beliefs(tile, prior.states, beliefs.fractions, start, 1.0)
         _write_beliefs(tile, prior.states, beliefs.probabilities, start, 0.0)
         if len(weights):
             statistics.log_normaliser[0] += _weigh(tile, weights[start:], log_normalisers[start:])
-            _mrf_terms(tile, neighbours, local[:0], start, 1.0)
+            _mrf_terms(tile, neighbours, start, 1.0)
             _add_sums(tile, gaussians, prior.states, sums)
     _add_lanes(sums, statistics)
 
@@ -210,20 +220,23 @@ def _log_densities(tile: _Tile, gaussians: Gaussians) -> None:
             distance = gain * (y[0, i] - centre)
             out[i] = fma(-distance, distance, log_scale)
         for a in range(1, len(mean)):
+            # Takes this channel's normalising constant back out of the density.
+            missing = np.float32(-math.log(whitener[a, a] / math.sqrt(2 * math.pi)))
             for b in range(0, a + 1, _GROUP):
                 (g0, m0), (g1, m1) = _term(whitener, mean, a, b), _term(whitener, mean, a, b + 1)
                 (g2, m2), (g3, m3) = (
                     _term(whitener, mean, a, b + 2),
                     _term(whitener, mean, a, b + 3),
                 )
-                y0, y1, y2, y3 = y[b], y[b + 1], y[b + 2], y[b + 3]
+                y0, y1, y2, y3 = y[b], y[min(b + 1, a)], y[min(b + 2, a)], y[min(b + 3, a)]
                 is_first, is_last = b == 0, b + _GROUP > a
                 for i in range(tile.length):
                     distance = np.float32(0) if is_first else work[i]
                     distance = fma(g1, y1[i] - m1, fma(g0, y0[i] - m0, distance))
                     distance = fma(g3, y3[i] - m3, fma(g2, y2[i] - m2, distance))
                     if is_last:
-                        out[i] = fma(-distance, distance, out[i])
+                        term = -distance * distance
+                        out[i] += term if term == term else missing
                     else:
                         work[i] = distance
 
@@ -235,19 +248,16 @@ def _term(whitener: FloatArray, mean: FloatArray, a: int, b: int) -> tuple[np.fl
 
 
 @inner
-def _mrf_terms(
-    tile: _Tile, neighbours: SiteArray, local: SiteArray, start: int, beta: float
-) -> None:
-    """β h + local for each segment, and last their sum. `local` must sum to 0 over segments."""
-    total, work = tile.mrf_term[-1], tile.scratch[_WORK]
+def _mrf_terms(tile: _Tile, neighbours: SiteArray, start: int, beta: float) -> None:
+    """β h for each segment, and last their sum."""
+    total = tile.mrf_term[-1]
     for i in range(tile.length):
         total[i] = 0
-    for k in range(max(len(neighbours), len(local))):
+    for k in range(len(neighbours)):
         mrf_term = tile.mrf_term[k]
-        _load(mrf_term, neighbours[k, start:] if len(neighbours) else total[:0])
-        _load(work, local[k, start:] if len(local) else total[:0])
+        _load(mrf_term, neighbours[k, start:])
         for i in range(tile.length):
-            mrf_term[i] = fma(beta, mrf_term[i], work[i])
+            mrf_term[i] *= np.float32(beta)
             total[i] += mrf_term[i]
 
 
@@ -274,8 +284,13 @@ def _exponentiate(tile: _Tile, log_floor: float, prior: LabelPrior) -> None:
     for m in range(len(tile.q)):
         q, density, log_weight = tile.q[m], tile.density[m], np.float32(prior.log_weights[m])
         major, minor, share, impurity = _blend(tile, prior.states, m)
+        first = tile.local[min(prior.local_rows[0, m], len(tile.local) - 1)]
+        second = tile.local[min(prior.local_rows[1, m], len(tile.local) - 1)]
+        second_share = np.float32(prior.states.share[m])
         for i in range(tile.length):
-            logit = fma(impurity, mrf_total[i], larger(density[i], floor) + log_weight)
+            q[i] = fma(second_share, second[i] - first[i], first[i] + log_weight)
+        for i in range(tile.length):
+            logit = fma(impurity, mrf_total[i], larger(density[i], floor) + q[i])
             logit += fma(share, minor[i] - major[i], major[i])
             q[i], peak[i] = logit, larger(logit, peak[i])
     for m in range(len(tile.q)):
@@ -363,7 +378,7 @@ def _add_sums(tile: _Tile, gaussians: Gaussians, states: States, sums: SiteArray
         for a in range(gaussians.mean.shape[1]):
             y, centred, mean = tile.values[a], tile.centred[a], np.float32(gaussians.mean[m, a])
             for i in range(tile.length):
-                centred[i] = y[i] - mean
+                centred[i] = y[i] - mean if y[i] == y[i] else np.float32(0)
                 work[i] = inlying[i] * centred[i]
             add_products(sums[m, slot], work, ones)
             for b in range(a + 1):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_ihmrf.arrays import FloatArray, IntArray, LabelArray, SiteArray
 from napari_ihmrf.memory import check_memory
@@ -29,6 +30,18 @@ from napari_ihmrf.model.sites.links import (
 
 # Sites that pass through all the steps together, on arrays that stay in the cache.
 _CHUNK = 4 * LONGEST_RUN
+_STEPS_PER_NAT = 12
+
+LogWeights = NDArray[np.uint8]
+"""A log weight for each class (rows) at each site (columns), from `pack_log_weights`."""
+
+NO_LOG_WEIGHTS: LogWeights = np.empty((0, 0), np.uint8)
+
+
+def pack_log_weights(log_weights: SiteArray) -> LogWeights:
+    """Keep each one's distance below its site's highest. Floats would take most of the memory."""
+    steps = (log_weights.max(axis=0) - log_weights) * np.float32(_STEPS_PER_NAT) + np.float32(0.5)
+    return np.minimum(steps, 255, out=steps).astype(np.uint8)
 
 
 class _Sites(NamedTuple):
@@ -38,7 +51,7 @@ class _Sites(NamedTuple):
     values: SiteArray
     limits: SiteArray
     """The lowest and the highest value in each channel, beyond which it is clipped."""
-    local: SiteArray
+    local: LogWeights
 
 
 class _Outputs(NamedTuple):
@@ -95,14 +108,14 @@ class MeanField:
         gaussians: Gaussians,
         prior: LabelPrior,
         executor: Executor,
-        local: SiteArray = NOTHING,
+        local: LogWeights = NO_LOG_WEIGHTS,
         *,
         hard: bool = False,
         with_statistics: bool = False,
     ) -> Statistics:
         """Update every site once. The statistics stay 0 unless they are asked for.
 
-        `local` adds a log weight for each segment (rows) at each site (columns). The new fractions
+        `local` is the spatial prior, whose rows `prior.local_rows` refers to. The new fractions
         reach the neighbours colour by colour. With `hard`, the neighbours see only the most
         probable labels, which change together at the end of the sweep (eq. 47).
         """
@@ -125,7 +138,7 @@ class MeanField:
         gaussians: Gaussians,
         prior: LabelPrior,
         executor: Executor,
-        local: SiteArray = NOTHING,
+        local: LogWeights = NO_LOG_WEIGHTS,
     ) -> "Marginals":
         """The result of one last update, which is not stored. No sweep may follow it."""
         n_sites = len(self.graph)
@@ -143,7 +156,7 @@ class MeanField:
         fractions = np.stack([graph.from_box(graph.box(row)) for row in self.cells], axis=1)
         return graph.to_image(fractions.argmax(axis=1).astype(np.uint8) + np.uint8(1))
 
-    def _sites(self, local: SiteArray) -> _Sites:
+    def _sites(self, local: LogWeights) -> _Sites:
         return _Sites(self.graph.links, self._values, self._limits, np.ascontiguousarray(local))
 
 
@@ -210,7 +223,7 @@ def _visit(
     """
     n_segments, n_channels = len(cells), len(sites.values)
     statistics = label_update.no_statistics(len(gaussians.mean), n_channels)
-    buffer = aligned_zeros(5, max(n_segments, n_channels) * _CHUNK)
+    buffer = aligned_zeros(5, max(n_segments, n_channels, len(sites.local)) * _CHUNK)
     scratch = aligned_zeros(3, _CHUNK)
     ones = scratch[2]
     for i in range(_CHUNK):
@@ -236,7 +249,7 @@ def _visit(
         )
         _copy(sites.values, site, values, 0, size)
         _clip(values, sites.limits)
-        _copy(sites.local, site, local, 0, size)
+        _unpack(sites.local, site, local)
         if len(neighbours):
             write_neighbour_sums(cells, runs, sites.links, neighbours, scratch)
         weights = ones[: size * outputs.sums_statistics]
@@ -267,11 +280,20 @@ def _copy(source: SiteArray, start: int, target: SiteArray, place: int, size: in
 
 
 @inner
+def _unpack(packed: LogWeights, start: int, log_weights: SiteArray) -> None:
+    for k in range(len(log_weights)):
+        steps, row = packed[k, start:], log_weights[k]
+        for i in range(len(row)):
+            row[i] = np.float32(steps[i]) * np.float32(-1 / _STEPS_PER_NAT)
+
+
+@inner
 def _clip(values: SiteArray, limits: SiteArray) -> None:
     for c in range(len(values)):
         row, low, high = values[c], limits[c, 0], limits[c, 1]
         for i in range(len(row)):
-            row[i] = -larger(-larger(row[i], low), -high)
+            # In this order NaN stays NaN.
+            row[i] = -larger(-high, -larger(low, row[i]))
 
 
 @inner

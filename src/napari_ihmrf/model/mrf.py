@@ -83,7 +83,7 @@ def fit_prior(
     )
     gradient -= curvature[-1] * (beta - prior.beta)
     step = np.clip(np.linalg.solve(curvature[:-1, :-1], gradient[:-1]), -2, 2)
-    updated = LabelPrior(states, prior.log_weights + step[states.component], beta)
+    updated = prior._replace(log_weights=prior.log_weights + step[states.component], beta=beta)
     return updated, float(statistics.log_normaliser[0] - log_normalisers.sum(dtype=float)) / len(
         weights
     )

@@ -20,7 +20,7 @@ from napari_ihmrf.model.gaussians import (
     update_prior,
 )
 from napari_ihmrf.model.kernels.executor import Executor
-from napari_ihmrf.model.label_update import Gaussians, LabelPrior, Statistics
+from napari_ihmrf.model.label_update import Gaussians, Statistics, label_prior
 from napari_ihmrf.model.mean_field import Marginals, MeanField
 from napari_ihmrf.model.observations import Observations
 from napari_ihmrf.model.partial_volume import make_states
@@ -99,7 +99,7 @@ class Inference:
         self._gaussians = Gaussians(
             means.copy(), _SHARP * identity, identity, np.zeros(n_classes), -np.inf
         )
-        self._label_prior = LabelPrior(self._states, np.zeros(n_classes), 0.0)
+        self._label_prior = label_prior(self._states, np.zeros(n_classes), 0.0)
         self._statistics = self._sweep(executor)
 
     @property
@@ -136,7 +136,7 @@ class Inference:
             dtype=float
         )
         self._gaussians = expected_gaussians(self.classes, self._states, self._noise, 0.0)
-        self._label_prior = LabelPrior(self._states, broken.log_weights, self.beta)
+        self._label_prior = label_prior(self._states, broken.log_weights, self.beta)
         self._statistics = self._sweep(executor)
         total = self._statistics.log_normaliser[0] + self.concentration.free_energy
         total -= divergence(self.classes, self.prior)

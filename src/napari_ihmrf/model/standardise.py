@@ -62,7 +62,7 @@ class StandardisedImage(Generic[AnyGraph]):
             fill = partial(self._standardise, c, channel)
             executor.map(fill, slabs(channel.shape))
 
-        self.channels = _informative(self.cells)
+        self.channels = informative_channels(self.cells)
         """Which of the input's channels these are."""
         if len(self.channels) < len(channels):
             self.cells = self.cells[self.channels]
@@ -121,7 +121,7 @@ def pooled_image(graph: Graph, means: FloatArray, noise: FloatArray) -> Standard
     return StandardisedImage(graph, list(means), least_sd=_POOLED_NOISE * noise)
 
 
-def _informative(cells: SiteArray) -> list[int]:
+def informative_channels(cells: SiteArray) -> list[int]:
     """The channels that vary independently of those before them; the first, if none varies."""
     if len(cells) == 1:
         return [0]

@@ -18,8 +18,15 @@ from napari_ihmrf.model.count.proposals import broadest, split
 from napari_ihmrf.model.count.selection import ModelSelection, select_models
 from napari_ihmrf.model.gaussians import Noise, NormalWishart, expected_gaussians
 from napari_ihmrf.model.kernels.executor import Executor
-from napari_ihmrf.model.label_update import NOTHING, Gaussians, LabelPrior, infer, no_beliefs
-from napari_ihmrf.model.mean_field import MeanField
+from napari_ihmrf.model.label_update import (
+    NOTHING,
+    Gaussians,
+    LabelPrior,
+    infer,
+    label_prior,
+    no_beliefs,
+)
+from napari_ihmrf.model.mean_field import NO_LOG_WEIGHTS, MeanField, pack_log_weights
 from napari_ihmrf.model.observations import Observations
 from napari_ihmrf.model.partial_volume import Pair, fraction_matrix, make_states, state_log_weights
 from napari_ihmrf.model.posterior import Posterior
@@ -133,14 +140,14 @@ def _label(
         by_segment = states._replace(
             major=segment_of_class[states.major], minor=segment_of_class[states.minor]
         )
-        prior = LabelPrior(by_segment, state_log_weights(states, np.log(weights)), beta)
+        prior = label_prior(by_segment, state_log_weights(states, np.log(weights)), beta)
         return expected_gaussians(classes, states, search.noise, mixture.mismatch), prior
 
     mean_field.sweep(*model([], 0.0), executor)
-    local = sampled_local = NOTHING
+    local, sampled_local = NO_LOG_WEIGHTS, NOTHING
     if len(observations.priors):
-        local = local_log_weights(observations.priors, sites, mean_field.stored_fractions(cells))
-        sampled_local = local.take(sites, axis=1)
+        logs = local_log_weights(observations.priors, sites, mean_field.stored_fractions(cells))
+        local, sampled_local = pack_log_weights(logs), logs.take(sites, axis=1)
     touching = _touching(mean_field.neighbour_sums(cells, executor), segment_of_class)
     new_pairs = [p for p in touching if mixture.points.has_mixtures and p not in mixture.pairs]
     highest = attempt.max_mrf_term / graph.degree

@@ -22,6 +22,15 @@ def finite_voxels(channels: Sequence[Array]) -> BoolArray:
     return finite
 
 
+def check_not_empty(mask: BoolArray) -> None:
+    """Refuse a mask that leaves nothing to segment."""
+    if (n_voxels := np.count_nonzero(mask)) < 2:
+        raise InputError(
+            f"{'Only one voxel is' if n_voxels else 'No voxel is'} finite and inside the mask, so "
+            "there is nothing to segment. Check the image and the mask."
+        )
+
+
 def one_slice(shape: tuple[int, ...], place: Sequence[int]) -> BoolArray:
     """The voxels at one (axis, index), in a form that broadcasts to the shape."""
     if (

@@ -16,9 +16,14 @@ from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.names import output_stem
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.memory import MOST_CHANNELS, check_voxels
-from napari_ihmrf.preprocess.masking import one_slice
-from napari_ihmrf.preprocess.regions import Regions
+from napari_ihmrf.preprocess.masking import (
+    check_not_empty,
+    finite_voxels,
+    one_slice,
+    unpadded_voxels,
+)
 from napari_ihmrf.progress import checkpoint
+from napari_ihmrf.settings import MASK_WORDS, PRIOR_WORDS
 
 IN_MEMORY = "<in memory>"
 """Stands in a record for an image that came from no file."""
@@ -31,9 +36,9 @@ class Subject:
     volumes: list[Volume]
     channels: list[Array]
     mask: BoolArray
+    """What was asked for. On a whole head the atlas model narrows it, unless the user gave it."""
     priors: list[Array]
-    is_whole_head: bool
-    """Whether the automatic mask has kept a skull and a scalp."""
+    """The user's own probability maps."""
     keywords: dict[str, Any]
     """The arguments of `segment_volume` that read them again."""
     stem: str
@@ -68,12 +73,9 @@ def read_subject(
     spacing: float | Sequence[float] | None = None,
     channel_axis: int | None = None,
     only_slice: Sequence[int] | None = None,
-    priors: Any = None,
-    *,
-    threads: int | None = None,
-    strip_heads: bool = False,
+    priors: Any = "auto",
 ) -> Subject:
-    """See `segment_volume`. With `strip_heads`, the mask "auto" means "brain" for a whole head."""
+    """See `segment_volume`."""
     sources = list(source) if isinstance(source, list | tuple) else [source]
     choices: list[Any] = (
         list(series) if isinstance(series, list | tuple) else [series] * len(sources)
@@ -103,19 +105,12 @@ def read_subject(
             f"{grid.name} is 0 everywhere, so there is nothing to segment. Check the image."
         )
 
-    regions = Regions(channels, grid, threads)
     checkpoint()
-    if strip_heads and isinstance(mask, str) and mask == "auto" and regions.needs_stripping():
-        mask = "brain"
-    inside, is_whole_head, mask_record = _mask(mask, regions, spacing)
+    inside, mask_record = _mask(mask, channels, grid, spacing)
     if only_slice is not None:
         inside = inside & one_slice(grid.shape, only_slice)
-    if (n_voxels := np.count_nonzero(inside)) < 2:
-        raise InputError(
-            f"{'Only one voxel is' if n_voxels else 'No voxel is'} finite and inside the mask, so "
-            "there is nothing to segment. Check the image and the mask."
-        )
-    maps, priors_record = _priors(priors, regions, spacing)
+    check_not_empty(inside)
+    maps, priors_record = _priors(priors, grid, spacing)
     picked = [volume.series or choice for volume, choice in zip(volumes, choices, strict=True)]
     keywords = {
         "source": [volume.path or IN_MEMORY for volume in volumes],
@@ -126,7 +121,7 @@ def read_subject(
         "channel_axis": None if channel_axis is None else int(channel_axis),
         "only_slice": None if only_slice is None else [int(each) for each in only_slice],
     }
-    return Subject(volumes, channels, inside, maps, is_whole_head, keywords, output_stem(volumes))
+    return Subject(volumes, channels, inside, maps, keywords, output_stem(volumes))
 
 
 def _read_channel(source: Any, series: Any, spacing: Any, channel_axis: int | None) -> Volume:
@@ -139,32 +134,32 @@ def _read_channel(source: Any, series: Any, spacing: Any, channel_axis: int | No
     return replace(volume, data=volume.data.copy("K"), header=copy.deepcopy(volume.header))
 
 
-def _mask(mask: Any, regions: Regions, spacing: Any) -> tuple[BoolArray, bool, str | None]:
-    """The voxels to segment, whether they are a whole head, and how to ask for them again."""
+def _mask(
+    mask: Any, channels: list[Array], grid: Volume, spacing: Any
+) -> tuple[BoolArray, str | None]:
+    """The voxels to segment, and how to ask for them again."""
+    finite = finite_voxels(channels[:1])
     if mask is None:
-        return regions.finite, False, None
-    if isinstance(mask, str) and mask == "auto":
-        return *regions.automatic(), mask
-    if isinstance(mask, str) and mask == "brain":
-        return regions.brain(), False, mask
+        return finite, None
+    if isinstance(mask, str) and mask in MASK_WORDS:
+        return finite & unpadded_voxels(channels, is_picture=grid.is_colour_picture), mask
     if isinstance(mask, str) and mask.isalpha() and not os.path.exists(mask):  # noqa: PTH110
         raise InputError(
-            f"mask cannot be {mask!r}. Give 'auto', 'brain', None, an array, an image or a path."
+            f"mask cannot be {mask!r}. Give 'auto', 'brain', 'head', None, an array, an image or "
+            "a path."
         )
     volume = as_volume(mask, spacing=spacing)
-    return regions.finite & mask_on_grid(volume, regions.grid), False, volume.path or IN_MEMORY
+    return finite & mask_on_grid(volume, grid), volume.path or IN_MEMORY
 
 
-def _priors(
-    priors: Any, regions: Regions, spacing: Any
-) -> tuple[list[Array], str | list[str] | None]:
+def _priors(priors: Any, grid: Volume, spacing: Any) -> tuple[list[Array], str | list[str] | None]:
     """Probability maps that sum to at most 1, and how to ask for them again."""
     if priors is None:
         return [], None
     sources = list(priors) if isinstance(priors, list | tuple) else [priors]
-    if len(sources) == 1 and isinstance(sources[0], str) and sources[0] == "mni":
-        return list(regions.tissue_priors()), "mni"
-    if isinstance(priors, np.ndarray) and priors.ndim > len(regions.grid.shape):
+    if len(sources) == 1 and isinstance(sources[0], str) and sources[0] in PRIOR_WORDS:
+        return [], sources[0]
+    if isinstance(priors, np.ndarray) and priors.ndim > len(grid.shape):
         sources = list(priors)
     volumes = [
         as_volume(each, spacing=spacing, channel_axis=None if isinstance(each, np.ndarray) else -1)
@@ -173,7 +168,7 @@ def _priors(
     maps = [
         np.nan_to_num(channel.astype(np.float32), posinf=0, neginf=0)
         for number, volume in enumerate(volumes, 1)
-        for channel in channels_on_grid(volume, regions.grid, f"Prior {number}")
+        for channel in channels_on_grid(volume, grid, f"Prior {number}")
     ]
     # Maps are stored out of 1, 100 or 255, and interpolation can leave them slightly negative.
     highest = np.sum(maps, axis=0).max()

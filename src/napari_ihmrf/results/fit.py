@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.arrays import FloatArray, IntArray, LabelArray, SiteArray
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.progress import ProgressCallback
@@ -77,6 +78,13 @@ class Bias(Protocol):
         """The fields, along a first axis, at the voxels `image[block]` of the lattice's bounds."""
 
 
+class Anatomy(NamedTuple):
+    """Where the atlas lies in the scan."""
+
+    registration: Registration
+    is_stripped: bool
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fit:
     """A finished fit. It is pickled with its result, so its callables cannot be lambdas."""
@@ -102,3 +110,7 @@ class Fit:
     """Fits a given number of segments to the same data, and reuses what work it can."""
     names: Mapping[int, str] = field(default_factory=dict)
     """By label, for the segments that are known to be a tissue."""
+    problems: list[str] = field(default_factory=list)
+    """Why the result may not be usable, and what to do about it."""
+    anatomy: Anatomy | None = None
+    """If the atlas model made the labels."""

@@ -13,12 +13,12 @@ import numpy as np
 from napari_ihmrf.arrays import Array
 from napari_ihmrf.io import nifti
 from napari_ihmrf.preprocess.subject import IN_MEMORY
-from napari_ihmrf.settings import Settings
+from napari_ihmrf.settings import MASK_WORDS, Settings
 
 if TYPE_CHECKING:
     from napari_ihmrf.results.segmentation import Segmentation
 
-_DEFAULTS = {"mask": "auto", **asdict(Settings())}
+_DEFAULTS = {"mask": "auto", "priors": "auto", **asdict(Settings())}
 
 
 def as_python(result: "Segmentation") -> str:
@@ -69,7 +69,7 @@ def _arguments(result: "Segmentation") -> tuple[list[str], dict[str, Any]]:
             if subject.is_rgb and result.settings.features:
                 channels, keywords["channel_axis"] = [nifti.stack_channels(channels)], -1
             sources = [written(f"channel{number}", c) for number, c in enumerate(channels, 1)]
-        if is_picture or keywords["mask"] not in ("auto", "brain", None):
+        if is_picture or keywords["mask"] not in (*MASK_WORDS, None):
             keywords["mask"] = written("mask", subject.mask.view(np.uint8))
         if isinstance(keywords["priors"], list):
             keywords["priors"] = [

@@ -11,11 +11,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from napari_ihmrf.anatomy.tissues import GM, LESION, WM, brain_volume
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.progress import Progress, ProgressCallback
+from napari_ihmrf.results.brain_mask import enclose_brain
 from napari_ihmrf.results.correction import Slab, corrected_slabs
 from napari_ihmrf.results.files import save_result
 from napari_ihmrf.results.fit import Fit, Parameters
@@ -165,6 +167,25 @@ class Segmentation:
     def totals_ml(self) -> dict[str, float]:
         """dict of str to float: In mL, the "total" and, if GM and WM are named, their "brain"."""
         return totals_ml(self.table)
+
+    @property
+    def problems(self) -> list[str]:
+        """list of str: Why this result may not be usable, each with what to do about it.
+
+        It is empty for a sound result.
+        """
+        return list(self._fit.problems)
+
+    @cached_property
+    def brain_mask(self) -> BoolArray | None:
+        """ndarray of bool, shaped like `labels`, or None: The brain, with its sulci and ventricles.
+
+        It follows edits. It is `None` unless GM and WM are named.
+        """
+        if brain_volume(dict.fromkeys(self.names, 0.0)) is None:
+            return None
+        tissue = [n for n, name in self._names_by_label().items() if name in (GM, WM, LESION)]
+        return enclose_brain(self._labels, tissue, self.subject.grid.spacing)
 
     @property
     def quality(self) -> Quality:

@@ -127,7 +127,9 @@ class Mixture:
         # All mixed states are counted in one further segment, which is then dropped.
         row = np.minimum(self.states.component, len(self))
         log_weights = state_log_weights(self.states, np.log(self.counts + 1e-9))
-        prior = LabelPrior(States(row, row, np.zeros(len(row)), row), log_weights, 0.0)
+        prior = label_update.label_prior(
+            States(row, row, np.zeros(len(row)), row), log_weights, 0.0
+        )
         beliefs = label_update.no_beliefs(len(self) + 1, values.shape[1])
         weights, log_densities = np.ones((2, values.shape[1] * with_densities), np.float32)
         statistics = label_update.no_statistics(*gaussians.mean.shape)
@@ -162,7 +164,7 @@ def _iterate(
     # Compiled whole, because a search runs thousands of iterations of a few microseconds each.
     n_states, n_channels = len(states.component), classes.mean.shape[1]
     nothing = np.empty((0, 0), np.float32)
-    label_prior = LabelPrior(states, np.empty(n_states), 0.0)
+    label_prior = LabelPrior(states, np.empty(n_states), 0.0, np.zeros((2, n_states), np.int64))
     alpha, free_energy = 1.0, -np.inf
     for iteration in range(max_iterations):
         update_prior_covariance(prior, classes, points.noise.resolution)

@@ -134,6 +134,14 @@ class Lattice(Graph):
         """The indices of cells in the bounding box, one row for each axis."""
         return np.array(np.unravel_index(cells, self._shape)) - self._margin[:, None]
 
+    def image_indices(self, cells: IntArray) -> IntArray:
+        """The indices of cells in the image, one row for each cell."""
+        lengths = [part.stop - part.start for part in reversed(self.bounds)]
+        in_box = np.ravel_multi_index(tuple(self.positions(cells)), tuple(self.extent))
+        return np.transpose(np.unravel_index(in_box, lengths)[::-1]) + [
+            s.start for s in self.bounds
+        ]
+
     def beside(self, cells: IntArray) -> list[IntArray]:
         """The neighbours across the two faces along each axis."""
         moved = (cells + sign * stride for stride in self.strides if stride for sign in (1, -1))

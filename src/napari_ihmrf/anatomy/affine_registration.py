@@ -1,0 +1,304 @@
+"""Finds a human brain in an image of any contrast, by affine registration of the atlas.
+
+The measure is the mutual information between the atlas's tissues and the image's intensities. Many
+positions, sizes and orientations are scored, and the best are refined by Gauss-Newton steps.
+"""
+
+import itertools
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from nibabel.eulerangles import euler2mat
+
+from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.atlas import Level
+from napari_ihmrf.anatomy.fields import N_MAPS, transform
+from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, LabelArray, SiteArray
+from napari_ihmrf.model import hyperparameters as hyper
+from napari_ihmrf.model.kernels.compiled import kernel
+from napari_ihmrf.model.kernels.executor import Executor
+from napari_ihmrf.progress import report
+
+_VOXEL_MM = 3.0
+_N_BINS = 12
+# For each class of the atlas: ventricles, outer CSF, GM, WM, skull, soft tissue or air.
+_GROUP_OF_CLASS = [0, 1, 2, 3, 2, 2, 3, 3, 3, 0, 4, 5, 6]
+_N_GROUPS = 7
+_GROUPS = np.zeros((N_MAPS, _N_GROUPS), np.float32)
+_GROUPS[range(len(_GROUP_OF_CLASS)), _GROUP_OF_CLASS] = 1
+
+# A typical head against the atlas, and a whole head's intracranial space against the head itself.
+_TYPICAL_SIZE, _INSIDE_HEAD = 0.93, 0.75
+# Wide enough for an infant, and for an array whose voxel size was not given.
+_SIZES = (0.33, 2.5)
+_PITCHES = (0.0, -0.4, 0.4)
+_SEARCH_STEP_MM, _MOST_CENTRES = 12, 1500
+# Below this height in the atlas lie the face and the neck, which vary too much to be matched.
+_FACE_MM = 53
+_LEAST_IN_VIEW = 0.3
+
+_UPRIGHT = [euler2mat(x=pitch) for pitch in _PITCHES]
+# The atlas is symmetric, so the 24 rotations of a cube also serve a mirrored scan.
+_ANY_WAY_UP = [
+    rotation
+    for order in itertools.permutations(np.eye(3))
+    for signs in itertools.product((1, -1), repeat=3)
+    if np.linalg.det(rotation := np.array(order) * signs) > 0
+]
+
+
+class AffineFit(NamedTuple):
+    """Where the atlas lies in a scan."""
+
+    to_atlas: FloatArray
+    """4 × 4, from the scan's millimetres to the atlas's."""
+    information: float
+    """The mutual information in nats, times the share of the atlas that is in view."""
+
+
+class _Thumbnail(NamedTuple):
+    """A small copy of a channel, from 0 in the padding to 1."""
+
+    values: SiteArray
+    affine: FloatArray
+
+    def at(self, points: SiteArray, to_atlas: FloatArray) -> tuple[SiteArray, SiteArray, BoolArray]:
+        """The nearest voxels' values and centres in mm, for the points that are in view."""
+        indices = np.rint(transform(np.linalg.inv(to_atlas @ self.affine), points)).astype(int)
+        in_view = np.all((indices >= 0) & (indices < self.values.shape), axis=1)
+        indices = indices[in_view]
+        return self.values[*indices.T], transform(self.affine, indices), in_view
+
+
+def find_brain(
+    channels: Sequence[Array],
+    content: BoolArray,
+    affine: FloatArray,
+    executor: Executor,
+    *,
+    oriented: bool,
+) -> FloatArray | None:
+    """The matrix from a 3D image's indices to the atlas's millimetres, if it shows a human brain.
+
+    `content` is all but the padding. If the image is `oriented`, its header is believed first.
+    """
+    best, most = None, hyper.LEAST_ANATOMY
+    searches = [_UPRIGHT, _ANY_WAY_UP] if oriented else [_ANY_WAY_UP]
+    # Further channels seldom show a brain that the first two do not.
+    for channel, rotations in itertools.product(channels[:2], searches):
+        thumbnail = _thumbnail(channel, content, affine)
+        fit = thumbnail and _register(thumbnail, rotations, executor)
+        if thumbnail and fit and (score := _anatomy_score(thumbnail, fit.to_atlas)) > most:
+            best, most = fit.to_atlas @ affine, score
+        if most > 2 * hyper.LEAST_ANATOMY:
+            break
+    return best
+
+
+def _thumbnail(channel: Array, content: BoolArray, affine: FloatArray) -> _Thumbnail | None:
+    """`None` if the image is constant, or of no size that a head could have."""
+    probe = tuple(slice(None, None, length // 40 + 1) for length in channel.shape)
+    known = content[probe] & np.isfinite(channel[probe])
+    size = _size(known.mean() * channel.size, affine)
+    if size < _SIZES[0]:
+        return None
+    values = channel[probe][known].astype(float)
+    low = np.quantile(values, 0.002)
+    high = np.quantile(values[values >= np.median(values)], 0.96)
+    if low == high:
+        return None
+    # Each voxel of the thumbnail is the mean of up to two of the image's along each axis.
+    factors = np.maximum(np.rint(_VOXEL_MM * min(size, 1) / voxel_sizes(affine)), 1).astype(int)
+    factors = np.minimum(factors, channel.shape)
+    offsets = [sorted({f // 4, 3 * f // 4} if f > 1 else {0}) for f in factors]
+    stops = channel.shape // factors * factors
+    total = np.zeros(stops // factors, np.float32, order="F")
+    for start in itertools.product(*offsets):
+        part = tuple(map(slice, start, stops, factors))
+        with np.errstate(invalid="ignore", over="ignore"):
+            scaled = ((channel[part] - low) / (high - low)).astype(np.float32)
+        total += np.fmin(np.fmax(scaled, 0), 1) * content[part]
+    to_source = from_matvec(np.diag(factors.astype(float)), [np.mean(each) for each in offsets])
+    total /= np.prod(list(map(len, offsets)))
+    return _Thumbnail(np.ascontiguousarray(total), affine @ to_source)
+
+
+def _size(n_voxels: float, affine: FloatArray) -> float:
+    """The scale at which the atlas's intracranial space has the volume of this many voxels."""
+    return float((n_voxels * abs(np.linalg.det(affine)) / atlas.intracranial_mm3()) ** (1 / 3))
+
+
+def _register(
+    thumbnail: _Thumbnail, rotations: list[FloatArray], executor: Executor
+) -> AffineFit | None:
+    from scipy.ndimage import gaussian_filter  # slow to import
+
+    report("Finding the brain", 0.1)
+    foreground = np.argwhere(thumbnail.values > 0.1)
+    size = _size(len(foreground), thumbnail.affine)
+    if not _SIZES[0] < size < _SIZES[1]:
+        return None
+    sigma = 2.5 * min(size, 1) / voxel_sizes(thumbnail.affine)
+    blurred = thumbnail._replace(values=gaussian_filter(thumbnail.values, sigma, truncate=2.5))
+    centroid = foreground.mean(axis=0, keepdims=True)
+    # A head of the usual size anywhere; a stripped brain of any size; a whole head of any size.
+    guesses = (
+        (_TYPICAL_SIZE, _possible_centres(thumbnail)),
+        (size, centroid),
+        (_INSIDE_HEAD * size, centroid),
+    )
+    fits = executor.map(
+        lambda start: _best_centre(blurred, start[0] * start[1][0], start[1][1]),
+        itertools.product(rotations, guesses),
+    )
+    breadth = 1 if rotations is _UPRIGHT else 3
+    for n_kept, image, n_points, level, stiffness in (
+        (6 * breadth, blurred, 2000, "coarse", 3.0),
+        (2 * breadth, thumbnail, 3000, "coarse", 1.0),
+        (1, thumbnail, 12000, "medium", 1.0),
+    ):
+        kept = sorted(fits, key=lambda fit: -fit.information)[:n_kept]
+        arguments = image, _head_points(n_points), level, stiffness
+        fits = executor.map(lambda fit, rest=arguments: _refine(fit, *rest), kept)  # type: ignore[misc]
+    return fits[0]
+
+
+@cache
+def _head_points(count: int) -> SiteArray:
+    """Spread through the brain, the skull, the scalp and the air just outside it."""
+    depth, spacing = atlas.depth()
+    height = spacing * np.arange(depth.shape[2])
+    nodes = np.argwhere(depth[..., 0] > np.where(height > _FACE_MM, -22, -10))
+    rng = np.random.default_rng(0)
+    chosen = nodes[np.sort(rng.choice(len(nodes), count, replace=False))]
+    return (spacing * (chosen + rng.uniform(-0.5, 0.5, chosen.shape))).astype(np.float32)
+
+
+def _possible_centres(thumbnail: _Thumbnail) -> FloatArray:
+    """Indices on a grid. The centre of a brain cannot lie at the image's edge."""
+    shape, sizes = np.array(thumbnail.values.shape), voxel_sizes(thumbnail.affine)
+    spans = np.maximum(shape * sizes - 100, 0)
+    step = max(_SEARCH_STEP_MM, (spans.prod() / _MOST_CENTRES) ** (1 / 3))
+    axes = [
+        length / 2 + np.linspace(-0.5, 0.5, int(span / step) + 2) * span / size
+        for length, span, size in zip(shape, spans, sizes, strict=True)
+    ]
+    return np.array(list(itertools.product(*axes)))
+
+
+def _bins(values: SiteArray) -> LabelArray:
+    return np.minimum(values * _N_BINS, _N_BINS - 1).astype(np.uint8)
+
+
+def _best_centre(thumbnail: _Thumbnail, linear: FloatArray, centres: FloatArray) -> AffineFit:
+    """Try the atlas, turned and scaled by `linear`, at each of some indices."""
+    points, middle = _head_points(700), atlas.intracranial_centre()
+    groups = (atlas.class_probabilities("coarse", points) @ _GROUPS).argmax(axis=1)
+    offsets = (points - middle) @ np.linalg.solve(thumbnail.affine[:3, :3], linear).T
+    scores = _mutual_information(
+        _bins(thumbnail.values), np.rint(centres).astype(int), np.rint(offsets).astype(int), groups
+    )
+    centre = apply_affine(thumbnail.affine, np.rint(centres[scores.argmax()]))
+    return AffineFit(np.linalg.inv(from_matvec(linear, centre - linear @ middle)), scores.max())
+
+
+@kernel
+def _mutual_information(
+    bins: LabelArray, centres: IntArray, offsets: IntArray, groups: IntArray
+) -> FloatArray:
+    """Between the points' groups and their bins, round each centre. Points out of view add none."""
+    nx, ny, nz = bins.shape
+    scores, joint = np.zeros(len(centres)), np.empty((_N_BINS + 1, _N_GROUPS + 1))
+    for c in range(len(centres)):
+        # The last row and column hold the margins.
+        joint.fill(0.0)
+        for i in range(len(offsets)):
+            x, y = centres[c, 0] + offsets[i, 0], centres[c, 1] + offsets[i, 1]
+            z = centres[c, 2] + offsets[i, 2]
+            if 0 <= x < nx and 0 <= y < ny and 0 <= z < nz:
+                for row in np.int64(bins[x, y, z]), np.int64(_N_BINS):
+                    joint[row, groups[i]] += 1
+                    joint[row, _N_GROUPS] += 1
+        for row in range(_N_BINS):
+            for group in range(_N_GROUPS):
+                count = joint[row, group]
+                if count > 0:
+                    expected = joint[row, -1] * joint[-1, group] / joint[-1, -1]
+                    scores[c] += count * np.log(count / expected) / len(offsets)
+    return scores
+
+
+def _refine(
+    fit: AffineFit, thumbnail: _Thumbnail, points: SiteArray, level: Level, stiffness: float
+) -> AffineFit:
+    """Alternate between each group's histogram of intensities and the twelve parameters."""
+    to_atlas = fit.to_atlas
+    values, places, in_view = thumbnail.at(points, to_atlas)
+    if in_view.mean() < _LEAST_IN_VIEW:
+        return AffineFit(to_atlas, 0.0)
+    bins = _bins(values)
+    members = np.eye(_N_BINS, dtype=np.float32)[:, bins]
+    overall = members.mean(axis=1, keepdims=True) + np.float32(1e-6)
+    histograms = np.tile(overall, _N_GROUPS)
+    for _ in range(8):
+        points = transform(to_atlas, places)
+        priors = atlas.class_probabilities(level, points) @ _GROUPS + np.float32(1e-3)
+        for _ in range(2):
+            joint = priors * histograms[bins]
+            histograms = members @ (joint / (joint @ np.ones((_N_GROUPS, 1), np.float32)))
+            histograms = (histograms + 3 * overall) / (histograms.sum(axis=0) + 3)
+        density = np.einsum("ig,ig->i", priors, histograms[bins])
+        weights = (histograms @ _GROUPS.T)[bins] / density[:, None]
+        forces = atlas.atlas_maps(level).weighted_gradient(points, weights) / atlas.FULL
+        to_atlas = _gauss_newton_step(to_atlas, points, forces, stiffness) @ to_atlas
+    information = np.log(density / overall[bins, 0]).mean() * in_view.mean()
+    return AffineFit(to_atlas, float(information))
+
+
+def _gauss_newton_step(
+    to_atlas: FloatArray, points: SiteArray, forces: SiteArray, stiffness: float
+) -> FloatArray:
+    """A further transform of the atlas's space. `forces` are the gradients of log p(intensity).
+
+    Rotation and overall size are free. `stiffness` holds back stretch and shear.
+    """
+    middle = atlas.intracranial_centre()
+    centred = (points - middle).astype(np.float32)
+    jacobian = np.hstack([(forces[:, :, None] * centred[:, None]).reshape(-1, 9), forces])
+    curvature = (jacobian.T @ jacobian).astype(float) / len(points) + 1e-6 * np.eye(12)
+    gradient = jacobian.mean(axis=0, dtype=float)
+    squares, axes = np.linalg.eigh(to_atlas[:3, :3] @ to_atlas[:3, :3].T)
+    strain = axes * (np.log(squares) - np.log(squares).mean()) / 2 @ axes.T
+    symmetric = (np.eye(9) + np.eye(9)[np.arange(9).reshape(3, 3).T.ravel()]) / 2
+    curvature[:9, :9] += stiffness * (symmetric - np.outer(np.eye(3), np.eye(3)) / 3)
+    gradient[:9] -= stiffness * strain.ravel()
+    step = hyper.OVER_RELAXATION * np.linalg.solve(curvature, gradient)
+    linear = step[:9].reshape(3, 3)
+    return np.asarray(from_matvec(np.eye(3) + linear, step[9:] - linear @ middle))
+
+
+def _anatomy_score(thumbnail: _Thumbnail, to_atlas: FloatArray) -> float:
+    """The share of the variance within the brain that its tissues explain, and depth does not.
+
+    Any bright ball fits the atlas's outline. Only a brain has its ventricles and white matter.
+    """
+    points = _head_points(12000)
+    points = points[atlas.depth().at(points)[:, 0] > 6]
+    values, _, in_view = thumbnail.at(points, to_atlas)
+    if in_view.mean() < _LEAST_IN_VIEW or not np.ptp(values):
+        return 0.0
+    points = points[in_view]
+    terms = np.column_stack([(points - atlas.intracranial_centre()) / 80, np.ones(len(points))]).T
+    shading = [a * b for a, b in itertools.combinations_with_replacement(terms, 2)]
+    smooth = np.column_stack([*shading, np.vander(atlas.depth().at(points)[:, 0] / 40, 5)])
+    tissues = (atlas.class_probabilities("medium", points) @ _GROUPS)[:, :3]
+    # Clipped, so that a tumour does not make most of the variance.
+    values = values.clip(*np.quantile(values, [0.03, 0.9]))
+    without, with_tissues = (
+        np.square(values - design @ np.linalg.lstsq(design, values)[0]).sum()
+        for design in (smooth, np.column_stack([smooth, tissues]))
+    )
+    return float(1 - with_tissues / without) if without > 1e-6 else 0.0

@@ -1,0 +1,96 @@
+"""Birth and death moves for the components of atypical tissue, such as lesions and tumours.
+
+A component is born among the brain's voxels that no other explains. It lives while the evidence for
+it exceeds a penalty, and while it is unlike every normal tissue and mixture.
+"""
+
+import numpy as np
+
+from napari_ihmrf.anatomy.atlas import AtlasClass
+from napari_ihmrf.anatomy.fields import Field, sum_at_nodes
+from napari_ihmrf.arrays import FloatArray, SiteArray
+from napari_ihmrf.atlas_model.components import GM, N_NORMAL, WM, Components
+from napari_ihmrf.atlas_model.expectation import Voxels
+from napari_ihmrf.atlas_model.scan import Sample
+from napari_ihmrf.model import hyperparameters as hyper
+
+# The spacing of the nodes of a local share, and the SD of its blur.
+_LOCAL_MM = 4.0
+_MOST_CANDIDATES = 400
+_MOST_COMPONENTS = 5
+
+
+def evidence(sample: Sample, voxels: Voxels) -> FloatArray:
+    """For each atypical component, the coarsened log-likelihood that it adds, less its penalty."""
+    gains = -np.log1p(-np.minimum(voxels.atypical, 0.999)).sum(axis=0, dtype=float)
+    return np.asarray(gains * sample.voxel_mm3 / hyper.INDEPENDENT_MM3 - hyper.COMPONENT_PENALTY)
+
+
+def coherence(sample: Sample, voxels: Voxels) -> Field | None:
+    """What the atypical class's prior gains from the atypical voxels round each place."""
+    if not voxels.atypical.size:
+        return None
+    share, spacing = _local_share(sample, voxels.atypical.sum(axis=1))
+    return Field(np.float32(hyper.ATYPICAL_COHERENCE) * share**2, spacing)
+
+
+def after_deaths(components: Components, evidence: FloatArray) -> Components:
+    """Without the components that the data do not support."""
+    kept: list[int] = []
+    for k, nats in enumerate(evidence, N_NORMAL):
+        if nats > 0 and _is_atypical(components.gaussians.mean[k], components.keeping(kept))[0]:
+            kept.append(k)
+    return components.keeping(kept)
+
+
+def after_birth(components: Components, sample: Sample, voxels: Voxels) -> Components:
+    """With a new component at the densest cluster of unexplained values, if there is one."""
+    if len(components.class_of) - N_NORMAL >= _MOST_COMPONENTS:
+        return components
+    candidates = np.flatnonzero(voxels.outliers > 0.05)
+    candidates = candidates[_is_atypical(voxels.corrected[candidates], components)]
+    weights = np.zeros_like(voxels.outliers)
+    weights[candidates] = voxels.outliers[candidates]
+    # An outlier counts where lesions are common, or among other outliers.
+    nearby = _local_share(sample, weights).at(sample.places[candidates])[:, 0]
+    plausible = voxels.atypical_priors[candidates] / hyper.LESION_IN_WM + 10 * nearby**2
+    weights = weights[candidates] * np.minimum(plausible, 1)
+    count = float(weights.sum())
+    if count * sample.voxel_mm3 / hyper.INDEPENDENT_MM3 < hyper.COMPONENT_PENALTY / 8:
+        return components
+    every = slice(None, None, len(candidates) // _MOST_CANDIDATES + 1)
+    values = voxels.corrected[candidates[every]]
+    whitened = _whiten(values, components)
+    kernel = np.exp(-np.square(whitened[:, None] - whitened).sum(axis=-1) / 8) * weights[every]
+    densest = kernel[kernel.sum(axis=1).argmax()]
+    return components.with_atypical(densest @ values / densest.sum(), count)
+
+
+def _is_atypical(values: FloatArray | SiteArray, components: Components) -> np.ndarray:
+    """For rows of values: whether each is hyperintense in some channel, and like no component.
+
+    What is dark in every channel is fluid, a vessel, iron or calcium, which normal brains have too.
+    """
+    values, means, states = np.atleast_2d(values), components.gaussians.mean, components.states
+    classes = components.class_of[[states.major, states.minor]]
+    is_rival = (classes <= AtlasClass.WHITE_MATTER).all(axis=0) | (states.major >= N_NORMAL)
+    rivals = _whiten(components.likelihood().mean[is_rival], components)
+    distances = np.square(_whiten(values, components)[:, None] - rivals).sum(axis=-1).min(axis=1)
+    sd = np.sqrt(np.diag(components.noise_covariance))
+    is_bright = (values > means[[GM, WM]].max(axis=0) + hyper.ATYPICAL_DISTANCE / 2 * sd).any(
+        axis=1
+    )
+    return np.asarray(is_bright & (distances > hyper.ATYPICAL_DISTANCE**2))
+
+
+def _whiten(values: FloatArray | SiteArray, components: Components) -> FloatArray:
+    return np.asarray(values @ np.linalg.cholesky(np.linalg.inv(components.noise_covariance)))
+
+
+def _local_share(sample: Sample, weights: SiteArray) -> Field:
+    """The share of the volume round each place that some of the sample's voxels make up."""
+    from scipy.ndimage import gaussian_filter  # slow to import
+
+    volumes = weights[:, None] * np.float32(sample.voxel_mm3 / _LOCAL_MM**3)
+    sums = sum_at_nodes(sample.places, volumes, _LOCAL_MM)
+    return Field(np.minimum(gaussian_filter(sums, 1, radius=2, axes=(0, 1, 2)), 1), _LOCAL_MM)

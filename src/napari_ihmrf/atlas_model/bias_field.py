@@ -1,0 +1,75 @@
+"""The bias field of the atlas model: the exponential of a polynomial in the atlas's space."""
+
+import itertools
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.fields import Field, grid_points, grid_shape, sum_at_nodes
+from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray
+from napari_ihmrf.model import hyperparameters as hyper
+
+# The polynomial is evaluated, and its residuals are summed, at nodes this far apart.
+_NODE_MM = 8.0
+# Half of the brain's extent. Nothing holds a polynomial beyond it, so there it is kept level.
+_RADII_MM = np.array([80, 100, 80])
+_MAX_LOG_FIELD = 2.0
+
+
+class BiasField(NamedTuple):
+    """The field of each channel."""
+
+    coefficients: FloatArray
+    """A row for each channel."""
+    log_field: Field
+
+    @classmethod
+    def of(cls, coefficients: FloatArray) -> Self:
+        """Evaluate the polynomials."""
+        logs = np.clip(_basis()[0] @ coefficients.T, -_MAX_LOG_FIELD, _MAX_LOG_FIELD)
+        nodes = logs.astype(np.float32).reshape(*grid_shape(_NODE_MM), -1)
+        return cls(coefficients, Field(np.ascontiguousarray(nodes), _NODE_MM))
+
+    @classmethod
+    def flat(cls, n_channels: int) -> Self:
+        """A field of 1."""
+        return cls.of(np.zeros((n_channels, len(_basis()[1]))))
+
+    def at(self, places: SiteArray) -> SiteArray:
+        """A row for each channel, and a column for each place."""
+        return np.exp(self.log_field.at(places).T, order="C")
+
+    def updated(self, places: SiteArray, gradients: SiteArray, curvatures: SiteArray) -> Self:
+        """One Gauss-Newton step, from each voxel's derivatives in each channel's log field.
+
+        The field's mean in the brain stays 0, since the components' means set the overall level.
+        """
+        basis, degrees = _basis()
+        sums = sum_at_nodes(places, np.hstack([gradients, curvatures]), _NODE_MM)
+        sums = sums.reshape(len(basis), 2, -1).astype(float)
+        coefficients = self.coefficients.copy()
+        for c, row in enumerate(coefficients):
+            held = np.flatnonzero(sums[:, 1, c])
+            gradient, weights = sums[held, :, c].T / sums[held, 1, c].sum()
+            mean = weights @ basis[held, 1:]
+            design = basis[held, 1:] - mean
+            gram = design.T * weights @ design
+            strength = row[1:] @ gram @ row[1:] / hyper.BIAS_SCALE**2
+            penalty = hyper.BIAS_PENALTY * (degrees[1:] / 2) ** 2 / (1 + strength)
+            step = np.linalg.solve(gram + np.diag(penalty), gradient @ design - penalty * row[1:])
+            step *= hyper.OVER_RELAXATION
+            row += np.append(-step @ mean, step)
+        return self.of(coefficients)
+
+
+@cache
+def _basis() -> tuple[FloatArray, IntArray]:
+    """Products of Legendre polynomials (columns) at the nodes (rows), and the degree of each."""
+    scaled = np.clip((grid_points(_NODE_MM) - atlas.intracranial_centre()) / _RADII_MM, -1.1, 1.1)
+    along = legvander(scaled, hyper.BIAS_DEGREE)
+    powers = itertools.product(range(hyper.BIAS_DEGREE + 1), repeat=3)
+    terms = np.array(sorted((each for each in powers if sum(each) <= hyper.BIAS_DEGREE), key=sum))
+    return along[:, range(3), terms].prod(axis=-1), terms.sum(axis=1)

@@ -1,0 +1,104 @@
+"""The variational loop: labels, components, bias field and deformation, each updated in turn."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.arrays import FloatArray
+from napari_ihmrf.atlas_model import atypical
+from napari_ihmrf.atlas_model.bias_field import BiasField
+from napari_ihmrf.atlas_model.components import N_NORMAL, Components
+from napari_ihmrf.atlas_model.expectation import Expectation, update_labels
+from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample
+from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
+from napari_ihmrf.model import hyperparameters as hyper
+from napari_ihmrf.model.kernels.executor import Executor
+from napari_ihmrf.progress import report
+from napari_ihmrf.settings import Settings
+
+
+class HeadModel(NamedTuple):
+    """All that is fitted to a scan, apart from the labels of its voxels."""
+
+    spatial_prior: SpatialPrior
+    components: Components
+    bias: BiasField
+
+
+class HeadFit(NamedTuple):
+    """A fitted model."""
+
+    scan: Scan
+    model: HeadModel
+    trace: list[float]
+    """The log-likelihood per voxel of the sample, at each iteration."""
+    evidence: FloatArray
+    """For each atypical component, in nats beyond its penalty."""
+    white_matter_shares: FloatArray
+    """For each atypical component, the share of it that lies where the atlas has WM."""
+
+
+def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Executor) -> HeadFit:
+    """Start from an affine registration, and iterate on ever denser samples of the voxels."""
+    rng = np.random.default_rng(settings.seed)
+    samples = [draw_sample(scan, to_atlas, stage.sample_mm, rng) for stage in hyper.STAGES]
+    model, trace = _start(scan, samples[0], to_atlas), []
+    for stage, sample in zip(hyper.STAGES, samples, strict=True):
+        registration = model.spatial_prior.registration.on_grid(stage.node_mm)
+        model = model._replace(
+            spatial_prior=model.spatial_prior._replace(registration=registration)
+        )
+        for iteration in range(stage.n_iterations):
+            report("Fitting the atlas", 0.7)
+            labels = update_labels(sample, stage.atlas_level, *model, executor)
+            trace.append(float(np.divide(*labels.totals.log_likelihood)))
+            model = _update(model, scan, sample, labels, settings, executor)
+            # A new component has two iterations to find its voxels before it is judged.
+            if iteration % 2 and stage is not hyper.STAGES[-1]:
+                components = atypical.after_deaths(
+                    model.components, atypical.evidence(sample, labels.voxels)
+                )
+                model = model._replace(
+                    components=atypical.after_birth(components, sample, labels.voxels)
+                )
+
+    evidence, posteriors = atypical.evidence(sample, labels.voxels), labels.voxels.atypical
+    shares = labels.voxels.white_matter @ posteriors / (posteriors.sum(axis=0) + 1e-9)
+    kept = np.flatnonzero(evidence > 0)
+    model = model._replace(components=model.components.keeping((N_NORMAL + kept).tolist()))
+    return HeadFit(scan, model, trace, evidence[kept], shares[kept])
+
+
+def _start(scan: Scan, sample: Sample, to_atlas: FloatArray) -> HeadModel:
+    seen = ~sample.is_padding
+    priors = atlas.class_probabilities("medium", sample.places[seen])
+    return HeadModel(
+        SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped),
+        Components.from_atlas(sample.values[:, seen], priors, scan.rounding),
+        BiasField.flat(len(scan.channels)),
+    )
+
+
+def _update(
+    model: HeadModel,
+    scan: Scan,
+    sample: Sample,
+    labels: Expectation,
+    settings: Settings,
+    executor: Executor,
+) -> HeadModel:
+    """Every part of the model, from one label update."""
+    (spatial_prior, components, bias), (statistics, totals, voxels) = model, labels
+    registration = spatial_prior.registration
+    force_sums = registration.force_sums(sample.places, voxels.forces)
+    registration = registration.updated(force_sums, sample.voxel_mm3)
+    components = components.updated(components.likelihood(), statistics, totals.expected)
+    if settings.bias_field is not False:
+        bias = bias.updated(sample.places, voxels.bias_gradients, voxels.bias_curvatures)
+    # If stripping were learnt, the skull could take its place inside the mask.
+    padded = spatial_prior.padded
+    if not scan.is_stripped:
+        padded = np.clip((totals.padded[0] + 0.01) / (totals.padded[1] + 1), 1e-4, 0.999)
+    spatial_prior = SpatialPrior(registration, padded, atypical.coherence(sample, voxels))
+    return HeadModel(spatial_prior, components, bias)

@@ -1,0 +1,56 @@
+"""The masks that a fitted atlas gives: the inside of the skull, and the whole head."""
+
+import numpy as np
+
+from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.arrays import BoolArray, SiteArray, bounding_box
+from napari_ihmrf.atlas_model.coarse_image import CoarseImage, atlas_bounds
+from napari_ihmrf.atlas_model.loop import HeadFit
+
+# The most that air has of the brain's intensity.
+_AIR = 0.15
+
+
+def intracranial_mask(head: HeadFit) -> BoolArray:
+    """All that the deformed atlas puts inside the skull. A stripped scan keeps its own mask."""
+    from scipy import ndimage  # slow to import
+
+    scan, registration = head.scan, head.model.spatial_prior.registration
+    if scan.is_stripped:
+        return scan.content
+
+    def probability(places: SiteArray) -> SiteArray:
+        return atlas.intracranial_probability().at(registration.deform(places))
+
+    bounds = atlas_bounds(registration.affine, scan.content.shape)
+    mask = np.zeros(scan.content.shape, np.bool_, order="F")
+    mask[bounds] = CoarseImage.of(probability, registration.affine, bounds, 2.5).at(bounds) > 0.5
+    box = bounding_box(mask)
+    padding = mask[box] & ~scan.content[box]
+    if padding.any():
+        # Dark voxels that merely have the padding's value are told from it by being enclosed.
+        pieces = ndimage.label(np.pad(~scan.content[box], 1, constant_values=True).T)[0]
+        is_outside = pieces.T[1:-1, 1:-1, 1:-1] == pieces.flat[0]
+        mask[box] &= ~is_outside & np.isfinite(scan.channels[0][box])
+    return mask
+
+
+def head_mask(head: HeadFit) -> BoolArray:
+    """All but the air round the head."""
+    from scipy import ndimage  # slow to import
+
+    scan, affine = head.scan, head.model.spatial_prior.registration.affine
+    if scan.is_stripped:
+        return scan.content
+    whole = tuple(slice(0, length) for length in scan.content.shape)
+    depth, indices = CoarseImage.of(atlas.depth().at, affine, whole, 2.0)
+    sparse = np.ix_(*(each.clip(max=s.stop - 1) for each, s in zip(indices, whole, strict=True)))
+    values = scan.standardise([scan.channels[0][sparse].ravel()]).reshape(depth.shape)
+    values = ndimage.gaussian_filter(np.nan_to_num(values) * scan.content[sparse], 0.75)
+    pieces = ndimage.label((values > _AIR) | (depth > -8))[0]
+    solid = pieces == np.bincount(pieces[pieces > 0]).argmax()
+    # The airways are open at one end, so they are holes only in cross-section.
+    for axis in range(3):
+        in_plane = np.expand_dims(ndimage.generate_binary_structure(2, 1), axis)
+        solid = ndimage.binary_fill_holes(solid, in_plane)
+    return scan.content & (CoarseImage(solid.astype(np.float32), indices).at(whole) > 0.5)

@@ -1,0 +1,134 @@
+"""A scan as the atlas model sees it: its channels in common units, and samples of its voxels."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.atlas import AtlasClass
+from napari_ihmrf.anatomy.fields import grid_points, transform
+from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, SiteArray
+from napari_ihmrf.model.standardise import informative_channels
+
+# Samples reach this far outside the intracranial space, which takes in the skull and the scalp.
+_REACH_MM = 12
+# In a stripped scan, most of the skull and the scalp is this near to the background's value.
+_EMPTY, _MOSTLY = 0.03, 0.7
+# Values are clipped here: squares of wilder ones would swamp float32 sums.
+_LIMIT = 25.0
+
+
+class Scan(NamedTuple):
+    """The channels that the model uses. A value is (the input's - `zero`) / `scale`."""
+
+    channels: list[Array]
+    used: list[int]
+    """Which of the input's channels they are."""
+    content: BoolArray
+    """All but the padding."""
+    is_stripped: bool
+    zero: FloatArray
+    """The intensity that a bias field leaves unchanged."""
+    scale: FloatArray
+    padding: FloatArray
+    """The value in each channel's first corner."""
+    rounding: FloatArray
+    """The step between the values that each channel can take."""
+
+    def standardise(self, raw: Sequence[Array]) -> SiteArray:
+        """From some voxels of each channel. NaN marks where a further channel is missing."""
+        values = np.empty((len(raw), len(raw[0])), np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for c, row in enumerate(raw):
+                precision = np.result_type(row.dtype, np.float32).type
+                values[c] = (row - precision(self.zero[c])) / precision(self.scale[c])
+                if c:
+                    values[c, (row == self.padding[c]) | np.isinf(row)] = np.nan
+        return np.clip(values, -_LIMIT, _LIMIT, out=values)
+
+
+class Sample(NamedTuple):
+    """Voxels that are spread evenly through the head."""
+
+    places: SiteArray
+    """A row for each, in the atlas's millimetres before the deformation."""
+    values: SiteArray
+    """A column for each. The padding has 0."""
+    is_padding: BoolArray
+    voxel_mm3: float
+    """The volume of the atlas that each stands for."""
+
+    def part(self, span: slice) -> "Sample":
+        """Some consecutive voxels."""
+        return Sample(
+            self.places[span], self.values[:, span], self.is_padding[span], self.voxel_mm3
+        )
+
+
+def describe_scan(channels: Sequence[Array], content: BoolArray, to_atlas: FloatArray) -> Scan:
+    """Choose the channels and their units, and tell whether the skull has been stripped."""
+    indices = nearest_voxels(head_points(5.0), to_atlas, content.shape)[0]
+    priors = atlas.class_probabilities("medium", transform(to_atlas, indices))
+    raw = np.array([channel[*indices.T] for channel in channels], float)
+    has_content = content[*indices.T]
+    brain = raw[:, has_content & (priors[:, atlas.BRAIN].sum(axis=1) > 0.8)]
+    # A channel that misses nearly all of the brain is no use.
+    used = [c for c, row in enumerate(brain) if np.isfinite(row).mean() > 0.05]
+    centred = np.nan_to_num(
+        brain[used] - np.nanmedian(brain[used], axis=1, keepdims=True), posinf=0, neginf=0
+    )
+    used = [used[c] for c in informative_channels(centred)]
+    darkest, median, brightest = np.nanquantile(brain[used], [0.001, 0.5, 0.999], axis=1)
+    # The values of an MRI scan start near 0, unless they have been shifted, as by z-scoring.
+    zero = np.where((darkest >= 0) & (darkest < 2 * (brightest - darkest)), 0, darkest)
+    scale = np.where(median > zero, median - zero, brightest - zero + 1e-30)
+    padding = np.array([channels[c].flat[0] for c in used], float)
+    is_empty = ~has_content | (np.abs(raw[used[0]] - padding[0]) < _EMPTY * scale[0])
+    outside = priors[:, [AtlasClass.SKULL, AtlasClass.SOFT_TISSUE]]
+    is_stripped = bool(np.all(is_empty @ outside > _MOSTLY * outside.sum(axis=0)))
+    if is_stripped and has_content @ outside.sum(axis=1) > (1 - _MOSTLY) * outside.sum():
+        content = content & _solid_part(channels[used[0]], padding[0], scale[0])
+    steps = (np.diff(np.unique(row[np.isfinite(row)])) for row in brain[used])
+    rounding = np.array([np.median(each) if len(each) else 0 for each in steps]) / scale
+    chosen = [channels[c] for c in used]
+    return Scan(chosen, used, content, is_stripped, zero, scale, padding, rounding)
+
+
+def draw_sample(scan: Scan, to_atlas: FloatArray, mm: float, rng: np.random.Generator) -> Sample:
+    """One voxel from each cube of the atlas, so that the scan's own axes play no part."""
+    points = head_points(mm)
+    points = points + np.float32(mm) * (rng.random(points.shape, np.float32) - np.float32(0.5))
+    indices = nearest_voxels(points, to_atlas, scan.content.shape)[0]
+    values = scan.standardise([channel[*indices.T] for channel in scan.channels])
+    is_padding = ~scan.content[*indices.T] | np.isnan(values[0])
+    values[:, is_padding] = 0
+    return Sample(transform(to_atlas, indices), values, is_padding, mm**3)
+
+
+@cache
+def head_points(mm: float) -> SiteArray:
+    """The nodes of a grid that lie in the atlas's brain, skull or scalp."""
+    points = grid_points(mm)
+    return points[atlas.depth().at(points)[:, 0] > -_REACH_MM]
+
+
+def nearest_voxels(
+    points: SiteArray, to_atlas: FloatArray, shape: tuple[int, ...]
+) -> tuple[IntArray, BoolArray]:
+    """Rows of indices for those of the points that are in view, and which points those are."""
+    indices = np.rint(transform(np.linalg.inv(to_atlas), points)).astype(np.int64)
+    in_view = np.all(
+        [(axis >= 0) & (axis < n) for axis, n in zip(indices.T, shape, strict=True)], 0
+    )
+    return indices[in_view], in_view
+
+
+def _solid_part(channel: Array, background: float, scale: float) -> BoolArray:
+    """The brain of a stripped scan whose background is not quite flat, as after interpolation."""
+    from scipy import ndimage  # slow to import
+
+    pieces = ndimage.label(channel > background + 5 * _EMPTY * scale)[0]
+    largest = np.bincount(pieces[pieces > 0]).argmax()
+    return np.asarray(ndimage.binary_fill_holes(pieces == largest))

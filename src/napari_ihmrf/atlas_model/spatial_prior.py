@@ -1,0 +1,63 @@
+"""The probability of each class at a place, before its intensity is seen."""
+
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.atlas import AtlasClass, Level
+from napari_ihmrf.anatomy.deformation import Registration
+from napari_ihmrf.anatomy.fields import N_MAPS, Field
+from napari_ihmrf.arrays import FloatArray, SiteArray
+from napari_ihmrf.atlas_model.components import ATYPICAL, GM, N_CLASSES, WM
+from napari_ihmrf.model import hyperparameters as hyper
+
+# Keeps a logarithm finite.
+_IMPOSSIBLE = np.float32(1e-7)
+
+
+class SpatialPrior(NamedTuple):
+    """The deformed atlas, the prior of atypical tissue, and what the padding says of a class."""
+
+    registration: Registration
+    padded: FloatArray
+    """For each class, the probability that one of its voxels has been replaced by padding."""
+    atypical: Field | None = None
+    """What the atypical class gains from atypical voxels nearby, before the deformation."""
+
+    @classmethod
+    def start(cls, to_atlas: FloatArray, *, is_stripped: bool) -> Self:
+        """With the affine registration alone."""
+        padded = np.full(N_CLASSES, 0.01)
+        if is_stripped:
+            padded[[AtlasClass.OUTER_CSF, GM]] = hyper.STRIPPED_CSF, 0.03
+        padded[atlas.EXTRACRANIAL] = 0.999 if is_stripped else 0.1
+        return cls(Registration.from_affine(to_atlas), padded)
+
+    def at(self, level: Level, places: SiteArray, deformed: SiteArray) -> SiteArray:
+        """A row for each class, and a column for each place. It is not normalised."""
+        priors = _class_matrix().T @ atlas.atlas_maps(level).at(deformed).T + _IMPOSSIBLE
+        if self.atypical:
+            priors[ATYPICAL] += self.atypical.at(places)[:, 0] * priors[atlas.BRAIN].sum(axis=0)
+        return np.asarray(priors)
+
+    def gradient(self, level: Level, deformed: SiteArray, weights: SiteArray) -> SiteArray:
+        """A row for each place: the gradient in φ of the priors, summed with these weights."""
+        by_map = weights.T @ (_class_matrix().T * np.float32(atlas.FULL))
+        return atlas.atlas_maps(level).weighted_gradient(deformed, by_map) / np.float32(atlas.FULL)
+
+
+@cache
+def _class_matrix() -> SiteArray:
+    """From the stored maps (rows) to the classes (columns). No tissue is ruled out in the brain."""
+    matrix = np.eye(N_MAPS, N_CLASSES)
+    matrix[ATYPICAL:] = 0
+    matrix[atlas.INTRACRANIAL, [AtlasClass.OUTER_CSF, GM, WM]] += hyper.STRAY_TISSUE
+    matrix[atlas.BRAIN, WM] += hyper.STRAY_WM
+    matrix[WM, AtlasClass.WM_HYPOINTENSITIES] = hyper.STRAY_HYPOINTENSITY
+    matrix[atlas.BRAIN, ATYPICAL] = hyper.ATYPICAL_IN_GM
+    matrix[WM, ATYPICAL] = hyper.LESION_IN_WM
+    matrix[AtlasClass.WM_HYPOINTENSITIES, ATYPICAL] = hyper.LESION_IN_HYPOINTENSITIES
+    matrix[atlas.EXTRACRANIAL, : AtlasClass.THALAMUS] += 1e-5
+    return (matrix / atlas.FULL).astype(np.float32)

@@ -1,0 +1,96 @@
+"""The constants of the atlas model that change a result, each with its reason.
+
+Intensities are in units of the brain's median, and lengths in the atlas's millimetres.
+"""
+
+from typing import Literal, NamedTuple
+
+
+class Stage(NamedTuple):
+    """Some iterations of the loop at one resolution."""
+
+    sample_mm: float
+    """One voxel is drawn from each cube of this side."""
+    atlas_level: Literal["fine", "medium", "coarse"]
+    node_mm: float
+    """The spacing of the deformation's nodes."""
+    n_iterations: int
+
+
+STAGES = (
+    Stage(5.0, "coarse", 12.0, 6),
+    Stage(4.0, "medium", 8.0, 8),
+    Stage(3.0, "fine", 6.0, 6),
+    Stage(2.5, "fine", 6.0, 4),
+)
+"""Coarse to fine, so that the large displacements are found first, and cheaply."""
+
+OVER_RELAXATION = 1.6
+"""Each update is made with the labels held still, which makes it too short by about this much."""
+
+LEAST_ANATOMY = 0.04
+"""The share of the variance in a brain that the atlas must explain. Other objects give 0.01."""
+
+MEMBRANE = 0.5
+"""The deformation's cost of stretching, in nats per mm³ for a unit gradient."""
+BENDING = 100.0
+"""Its cost of bending. A softer atlas follows noise, and misplaces the deep nuclei."""
+VENTRICLE_STIFFNESS = 0.1
+"""The share of that cost which holds round the ventricles, whose volume varies twentyfold."""
+
+BIAS_DEGREE = 4
+"""Of the log bias field's polynomial."""
+BIAS_PENALTY = 0.003
+"""On the polynomial's coefficients when the field is weak, or it would absorb anatomy."""
+BIAS_SCALE = 0.05
+"""The SD of a log field beyond which that penalty falls away, as a heavy-tailed prior's does."""
+
+STRAY_TISSUE = 0.003
+"""The probability of CSF, cortex or WM where the atlas expects another intracranial class."""
+STRAY_WM = 0.01
+"""That of WM within GM, whose folds no atlas can match."""
+STRAY_HYPOINTENSITY = 0.005
+"""That of WM which looks like GM, anywhere in WM."""
+OUTLIER_DENSITY = 5e-4
+"""The likelihood of a value that no Gaussian explains, for one channel."""
+
+STRIPPED_CSF = 0.8
+"""The share of the CSF outside the brain that skull stripping removes."""
+
+MIXTURE_WEIGHT = 0.7
+"""The weight, against a pure class's 1, at which the partial volumes of each pair start."""
+WEIGHT_FREEDOM = 0.9
+"""Each iteration keeps this share of a class's log weight, which holds it near the atlas's."""
+SHARED_NOISE = 0.03
+"""The prior that GM and WM are equally noisy counts as this share of their voxels."""
+CSF_NOISE = 1.0
+"""Likewise for CSF, whose few pure voxels would otherwise let it widen over the mixed ones."""
+
+LESION_IN_HYPOINTENSITIES = 0.3
+"""The prior of atypical tissue where the atlas's people had WM hypointensities."""
+LESION_IN_WM = 0.01
+"""Its prior elsewhere in WM."""
+ATYPICAL_IN_GM = 3e-4
+"""Its prior in the rest of the brain."""
+ATYPICAL_COHERENCE = 2.0
+"""What it gains among atypical voxels, so that a tumour is filled in and a speck is not."""
+ATYPICAL_DISTANCE = 2.5
+"""How many SD of noise an atypical component must lie from every normal tissue and mixture."""
+INDEPENDENT_MM3 = 50.0
+"""Coarsening: this much tissue counts as one independent voxel in a component's evidence."""
+COMPONENT_PENALTY = 10.0
+"""The evidence, in nats, that a component needs."""
+
+NEIGHBOUR_NATS = 4.0
+"""β times the total weight of a voxel's neighbours."""
+ATLAS_WEIGHT = 0.5
+"""The atlas also acts through the neighbours' posteriors, so in the MRF its own weight is less."""
+ATYPICAL_WEIGHT = 0.7
+"""Likewise for the prior of atypical tissue."""
+MRF_MIXTURE_WEIGHT = 0.5
+"""The weight of each pair's partial volumes in the MRF."""
+SETTLED = 0.004
+"""The sweeps end when a voxel's fractions move by less than this, on average."""
+
+LESION_SHARE_IN_WM = 0.75
+"""An atypical component is named `lesion` if this much of it lies where the atlas has WM."""
