@@ -29,7 +29,7 @@ class ResampledWarning(UserWarning):
 
 
 class WholeHeadWarning(UserWarning):
-    """A whole head was segmented, where the user may have wanted only its brain."""
+    """Never raised, since a whole head now gives its brain. Programs for 0.2.0 may filter it."""
 
 
 class NoWorkersWarning(UserWarning):

@@ -13,21 +13,26 @@ from napari_ihmrf.settings import EXTRAS, Settings, parse_setting
 AddArgument = Callable[..., Any]
 
 
-def add_region_options(add: AddArgument, automatic: str) -> None:
-    """The mask, whose default does what `automatic` says, and the priors."""
+def add_region_options(add: AddArgument) -> None:
+    """The mask and the priors."""
     add(
         "--mask",
         default="auto",
-        type=lambda text: None if text.lower() == "none" else text,
-        metavar="{auto,brain,none,FILE}",
-        help=f"'auto', the default, {automatic}. 'brain' extracts the brain. A file keeps the "
-        "voxels where it is not 0.",
+        type=_none_or_text,
+        metavar="{auto,brain,head,none,FILE}",
+        help="'auto', the default, extracts the brain from a whole head, and otherwise leaves out "
+        "the padding. 'brain' fails if there is no brain. 'head' keeps the skull and the scalp. A "
+        "file keeps the voxels where it is not 0.",
     )
     add(
         "--priors",
         nargs="+",
-        metavar="{mni,FILE}",
-        help="'mni' registers the ICBM152 tissue maps. Or give probability maps of your own.",
+        default="auto",
+        action=_StorePriors,
+        metavar="{auto,mni,none,FILE}",
+        help="'auto', the default, uses the atlas if there is a human brain. 'mni' fails if there "
+        "is none. 'none' goes by intensity alone, and names no tissues. Or give probability maps "
+        "of your own.",
     )
 
 
@@ -66,6 +71,17 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The values of the options that `add_settings` made."""
     return {setting.name: getattr(options, setting.name) for setting in fields(Settings)}
+
+
+class _StorePriors(argparse.Action):
+    """Stores one word or file as it is, and several files as a list."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        namespace.priors = _none_or_text(values[0]) if len(values) == 1 else values
+
+
+def _none_or_text(text: str) -> str | None:
+    return None if text.lower() == "none" else text
 
 
 def _folder(text: str) -> Path:

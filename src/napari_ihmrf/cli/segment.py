@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _EXAMPLES = """examples:
   ihmrf segment sub-01_T1w.nii.gz -o out
   ihmrf segment t1.nii.gz t2.nii.gz flair.nii.gz --mask mask.nii.gz -o out
-  ihmrf segment dicom_folder --mask brain --extras qc fractions -o out
+  ihmrf segment dicom_folder --extras qc fractions -o out
 """
 
 
@@ -36,7 +36,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="A NIfTI, MGZ, NRRD or MetaImage file, a picture, or a DICOM file or folder. "
         "Several are the channels of one scan.",
     )
-    add_region_options(add, "leaves out the padding, and the air round a head")
+    add_region_options(add)
     add(
         "--series",
         action="append",
@@ -82,7 +82,6 @@ def run(options: argparse.Namespace) -> int:
             options.channel_axis,
             options.only_slice,
             options.priors,
-            threads=settings.threads,
         )
         check_folder(inputs, folder, options.extras, overwrite=options.overwrite)
         result = segment_subject(inputs, settings, report)

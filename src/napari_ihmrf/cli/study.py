@@ -62,9 +62,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--pattern", metavar="GLOB", help="Only the files or DICOM folders whose names match.")
     add("--series", metavar="KEY", help="Only the DICOM series with this number or description.")
-    add_region_options(
-        add, "extracts the brain from a whole head, and otherwise leaves out the padding"
-    )
+    add_region_options(add)
     add = parser.add_argument_group("execution").add_mutually_exclusive_group().add_argument
     add(
         "--workers",

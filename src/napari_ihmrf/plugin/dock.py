@@ -51,11 +51,6 @@ class SegmentationDock(QScrollArea):
         self.cancel_button = button(
             "Cancel", "Stop, and leave the layers as they were.", self.jobs.cancel
         )
-        self.brain_button = button(
-            "Segment the brain only",
-            "Extract the brain, and name its tissues.",
-            self._segment_brain,
-        )
         self.progress = QProgressBar()
         self.message = QLabel()
         self.message.setWordWrap(True)
@@ -81,19 +76,13 @@ class SegmentationDock(QScrollArea):
             self._say(str(error), True)
             return
         self.results.segment(self.form.image.value, request)
-        self._begin(
-            "Finding the brain" if request.mask == "brain" or request.priors else "Starting"
-        )
+        self._begin("Starting")
 
     def hideEvent(self, event: QHideEvent | None) -> None:  # noqa: N802
         """Closing the dock or the viewer ends the run. Minimising is spontaneous, and does not."""
         if event and not event.spontaneous():
             self.jobs.cancel()
         super().hideEvent(event)
-
-    def _segment_brain(self) -> None:
-        self.form.mask_choice.value = "brain"
-        self.segment()
 
     def _lay_out(self) -> None:
         content = QWidget()
@@ -113,7 +102,6 @@ class SegmentationDock(QScrollArea):
         layout.addWidget(self.form)
         layout.addLayout(row_of(self.run_button, self.progress, self.cancel_button))
         layout.addWidget(self.message)
-        layout.addWidget(self.brain_button)
         layout.addWidget(self.panel, 3)
         layout.addStretch(1)
         self.setWidget(content)
@@ -153,7 +141,7 @@ class SegmentationDock(QScrollArea):
         self.run_button.setVisible(not running)
         self.progress.setVisible(running)
         self.cancel_button.setVisible(running)
-        for widget in self.panel, self.brain_button, *self._openers:
+        for widget in self.panel, *self._openers:
             widget.setEnabled(not running)
 
     def _show_progress(self, progress: Progress) -> None:
@@ -171,7 +159,6 @@ class SegmentationDock(QScrollArea):
     def _show_result(self) -> None:
         shown = self.results.current
         self.panel.setVisible(shown is not None)
-        self.brain_button.setVisible(bool(shown and shown.result.subject.is_whole_head))
         if shown and shown.measured:
             self.panel.describe(shown.measured)
 

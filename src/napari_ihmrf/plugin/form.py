@@ -16,7 +16,10 @@ from napari_ihmrf.plugin.snapshot import Snapshot
 from napari_ihmrf.preprocess.subject import Subject, read_subject
 from napari_ihmrf.settings import Settings, parse_setting
 
-_MASKS = [("automatic", "auto"), ("brain only", "brain"), ("every voxel", "none")]
+_MASKS = [
+    ("automatic", "auto"), ("brain only", "brain"), ("whole head", "head"), ("every voxel", "none"),
+]  # fmt: skip
+_PRIORS = [("if it is a brain", "auto"), ("always", "mni"), ("never", "none")]
 _VOLUME, _SLICE = "whole volume", "slice in view"
 _LABELS = {
     "n_segments": "segments",
@@ -54,9 +57,7 @@ class Request:
             shown, index = self.shown_slice
             axis, flipped = (each[shown] for each in placement.orientation)
             only_slice = axis, placement.volume.shape[axis] - 1 - index if flipped else index
-        inputs = read_subject(
-            volumes, mask, only_slice=only_slice, priors=self.priors, threads=self.settings.threads
-        )
+        inputs = read_subject(volumes, mask, only_slice=only_slice, priors=self.priors)
         # A layer that was edited, rescaled or moved has lost its path, but keeps its name.
         layers = [self.image, *self.channels]
         named = [
@@ -79,8 +80,8 @@ class Form(QWidget):
         self.mask_choice = widgets.ComboBox(
             label="mask",
             choices=lambda _: _MASKS + self._layers(Labels),
-            tooltip="'automatic' leaves out the padding or air, and 'brain only' the rest of the "
-            "head too. A Labels layer keeps the voxels that you have painted.",
+            tooltip="'automatic' extracts the brain from a whole head, and otherwise leaves out "
+            "the padding. A Labels layer keeps the voxels that you have painted.",
         )
         self.extent = widgets.ComboBox(
             label="extent", choices=[_VOLUME, _SLICE], tooltip="A slice is segmented as a 2D image."
@@ -98,8 +99,14 @@ class Form(QWidget):
         self.settings: widgets.Container[Any] = widgets.Container(
             widgets=[_setting_field(each) for each in fields(Settings)]
         )
+        self.priors = widgets.ComboBox(
+            label="atlas",
+            choices=_PRIORS,
+            tooltip="The atlas finds and names a brain's tissues. Without it, segments go by "
+            "intensity alone, and have no names.",
+        )
         self._inputs: widgets.Container[Any] = widgets.Container(
-            widgets=[self.image, self.channels, self.mask_choice, self.extent]
+            widgets=[self.image, self.channels, self.mask_choice, self.priors, self.extent]
         )
         for container in self._inputs, self.settings:
             labels = container.native.findChildren(QLabel)
@@ -108,11 +115,6 @@ class Form(QWidget):
                 label.setFixedWidth(width + 10)
 
         self.advanced = QCollapsible("Settings")
-        self.use_atlas = widgets.CheckBox(
-            text="use the ICBM152 atlas as a prior",
-            tooltip="Registers tissue maps to a brain, which takes a few seconds.",
-        )
-        self.advanced.addWidget(self.use_atlas.native)
         self.advanced.addWidget(self.settings.native)
         layout = QVBoxLayout(self)
         layout.addWidget(self._inputs.native)
@@ -159,7 +161,7 @@ class Form(QWidget):
             [Snapshot.of(layer) for layer in self.channels.value],
             mask if isinstance(mask, str) else Snapshot.of(mask),
             self._slice_in_view(image, snapshot.singleton_axes) if wants_slice else None,
-            "mni" if self.use_atlas.value else None,
+            None if self.priors.value == "none" else self.priors.value,
             Settings(**(values | typed)),
         )
 

@@ -18,6 +18,7 @@ _MODELS = {
 _MASKS = {
     "auto": "all but the padding was segmented",
     "brain": "the brain was extracted by registering the ICBM152 atlas",
+    "head": "the whole head was segmented",
     "file": "a given mask was used",
     "none": "every voxel was segmented",
 }

@@ -10,7 +10,7 @@ from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.writing import has_unfinished_write, locked, write_files
 from napari_ihmrf.results.edits import follow_edits
 from napari_ihmrf.results.saved import SavedResult
-from napari_ihmrf.settings import Settings
+from napari_ihmrf.settings import MASK_WORDS, Settings
 from napari_ihmrf.study.input_files import stamp
 from napari_ihmrf.study.records import Record, thumbnail_name
 from napari_ihmrf.table import Segment
@@ -118,6 +118,6 @@ def _rebuilt(saved: SavedResult) -> Record:
         saved.sources,
         saved.files,
         choices=choices,
-        mask=mask if mask in ("", "auto", "brain", "none") else "file",
+        mask=mask if mask in ("", "none", *MASK_WORDS) else "file",
     )
     return _with_table(record, saved.table) if saved.table else record

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from napari_ihmrf.errors import Cancelled, InputError
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.io.tsv import Cell
-from napari_ihmrf.settings import Extra, Settings, check_extras
+from napari_ihmrf.settings import MASK_WORDS, PRIOR_WORDS, Extra, Settings, check_extras
 from napari_ihmrf.study import dataset as top
 from napari_ihmrf.study.cluster import Cluster, Failure
 from napari_ihmrf.study.find import find_scans, select
@@ -74,7 +74,7 @@ def segment_study(
     pattern: str | None = None,
     series: str | int | None = None,
     mask: PathLike | None = "auto",
-    priors: PathLike | Sequence[PathLike] | None = None,
+    priors: PathLike | Sequence[PathLike] | None = "auto",
     extras: Collection[Extra] = (),
     workers: int | None = None,
     scheduler: Any = None,
@@ -100,11 +100,10 @@ def segment_study(
         Takes only the files or DICOM folders whose names match, as in "*_T1.nii.gz".
     series : str, int or None, default None
         Which volume to read where a path holds several.
-    mask : "auto", "brain", None or path, default "auto"
-        As for `segment_volume`, but "auto" also strips the skull from a whole head. A scan's own
-        mask in a list takes precedence.
-    priors : None, "mni", path or sequence of paths, default None
-        The atlas, or the files of probability maps that fit every scan.
+    mask : "auto", "brain", "head", None or path, default "auto"
+        As for `segment_volume`. A scan's own mask in a list takes precedence.
+    priors : "auto", "mni", None, path or sequence of paths, default "auto"
+        As for `segment_volume`. Files of probability maps must fit every scan.
     extras : collection of str, default ()
         Further outputs, as for `Segmentation.save`.
     workers : int or None, default None
@@ -142,8 +141,8 @@ def segment_study(
     recipe = Recipe(
         _dataset_path(dataset),
         _absolute(output),
-        None if mask is None else _word_or_file(mask, "mask", ("auto", "brain")),
-        tuple(_word_or_file(each, "priors", ("mni",)) for each in _listed(priors)),
+        None if mask is None else _word_or_file(mask, "mask", MASK_WORDS),
+        tuple(_word_or_file(each, "priors", PRIOR_WORDS) for each in _listed(priors)),
         tuple(extras),
         Settings(**settings),
         json.dumps([contrasts, pattern, chosen_series]),

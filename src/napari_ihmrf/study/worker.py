@@ -138,14 +138,7 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
     scan, mask = job.scan, recipe.mask_for(job.scan)
     warnings: list[str] = []
     with collecting_warnings(warnings):
-        inputs = read_subject(
-            _sources(scan),
-            mask,
-            scan.series,
-            priors=list(recipe.priors) or None,
-            threads=recipe.settings.threads,
-            strip_heads=True,
-        )
+        inputs = read_subject(_sources(scan), mask, scan.series, priors=list(recipe.priors) or None)
         check_possible(inputs, recipe.extras)
         # With a callback, no worker prints that it is compiling.
         result = segment_subject(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
