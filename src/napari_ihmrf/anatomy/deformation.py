@@ -52,15 +52,21 @@ class Registration(NamedTuple):
         products = forces[:, [0, 1, 2, 0, 0, 1]] * forces[:, [0, 1, 2, 1, 2, 2]]
         return sum_at_nodes(places, np.hstack([forces, products]), self.displacement.spacing)
 
-    def updated(self, force_sums: SiteArray, voxel_mm3: float) -> Self:
-        """One Gauss-Newton step, in which each voxel of the sums stands for this volume."""
+    def updated(
+        self, force_sums: SiteArray, voxel_mm3: float, stiffness: tuple[float, float] | None = None
+    ) -> Self:
+        """One Gauss-Newton step, in which each voxel of the sums stands for this volume.
+
+        `stiffness` is the costs of stretching and of bending, if they are not the model's own.
+        """
+        stretching_cost, bending_cost = stiffness or (hyper.MEMBRANE, hyper.BENDING)
         values, spacing = self.displacement
         sums = np.ascontiguousarray(np.moveaxis(force_sums, -1, 0))
         sums *= np.float32(voxel_mm3 / spacing**3)
         curvature = sums[3:] / np.float32(hyper.OVER_RELAXATION)
         curvature[:3] += _DAMPING
-        membrane = np.float32(hyper.MEMBRANE / spacing**2)
-        bending = np.float32(hyper.BENDING / spacing**4) * _relative_stiffness(spacing)
+        membrane = np.float32(stretching_cost / spacing**2)
+        bending = np.float32(bending_cost / spacing**4) * _relative_stiffness(spacing)
         present = np.ascontiguousarray(np.moveaxis(values, -1, 0))
         gradient = sums[:3] - _apply(present, 0 * curvature, membrane, bending)
         step = _solve(gradient, curvature, membrane, bending)
