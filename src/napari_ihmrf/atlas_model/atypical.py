@@ -9,7 +9,7 @@ import numpy as np
 from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import Field, sum_at_nodes
 from napari_ihmrf.arrays import FloatArray, SiteArray
-from napari_ihmrf.atlas_model.components import GM, N_NORMAL, WM, Components
+from napari_ihmrf.atlas_model.components import N_NORMAL, Components, hyperintense_limits
 from napari_ihmrf.atlas_model.expectation import Voxels
 from napari_ihmrf.atlas_model.scan import Sample
 from napari_ihmrf.model import hyperparameters as hyper
@@ -17,7 +17,9 @@ from napari_ihmrf.model import hyperparameters as hyper
 # The spacing of the nodes of a local share, and the SD of its blur.
 _LOCAL_MM = 4.0
 _MOST_CANDIDATES = 400
-_MOST_COMPONENTS = 5
+_MOST_COMPONENTS = 4
+# A body of atypical tissue ends where it fills less than this share of the volume.
+_BODY = 0.3
 
 
 def evidence(sample: Sample, voxels: Voxels) -> FloatArray:
@@ -32,6 +34,24 @@ def coherence(sample: Sample, voxels: Voxels) -> Field | None:
         return None
     share, spacing = _local_share(sample, voxels.atypical.sum(axis=1))
     return Field(np.float32(hyper.ATYPICAL_COHERENCE) * share**2, spacing)
+
+
+def find_masses(sample: Sample, voxels: Voxels) -> Field | None:
+    """1 in and round each large body of atypical tissue that does not keep to the WM, or else 0."""
+    from scipy import ndimage  # slow to import
+
+    posterior = voxels.atypical.sum(axis=1)
+    bodies, count = ndimage.label(_local_share(sample, posterior).values[..., 0] > _BODY)
+    both = np.column_stack([posterior, posterior * voxels.grey_matter])
+    sums = sum_at_nodes(sample.places, both, _LOCAL_MM).reshape(-1, 2)
+    whole, in_grey = (np.bincount(bodies.ravel(), each, count + 1) for each in sums.T)
+    is_mass = whole * sample.voxel_mm3 > 1000 * hyper.MASS_ML
+    is_mass &= in_grey > hyper.MASS_SHARE_IN_GM * whole
+    is_mass[0] = False
+    if not is_mass.any():
+        return None
+    region = ndimage.binary_dilation(is_mass[bodies], iterations=2)
+    return Field(region[..., None].astype(np.float32), _LOCAL_MM)
 
 
 def after_deaths(components: Components, evidence: FloatArray) -> Components:
@@ -76,10 +96,7 @@ def _is_atypical(values: FloatArray | SiteArray, components: Components) -> np.n
     is_rival = (classes <= AtlasClass.WHITE_MATTER).all(axis=0) | (states.major >= N_NORMAL)
     rivals = _whiten(components.likelihood().mean[is_rival], components)
     distances = np.square(_whiten(values, components)[:, None] - rivals).sum(axis=-1).min(axis=1)
-    sd = np.sqrt(np.diag(components.noise_covariance))
-    is_bright = (values > means[[GM, WM]].max(axis=0) + hyper.ATYPICAL_DISTANCE / 2 * sd).any(
-        axis=1
-    )
+    is_bright = (values >= hyperintense_limits(means)).any(axis=1)
     return np.asarray(is_bright & (distances > hyper.ATYPICAL_DISTANCE**2))
 
 

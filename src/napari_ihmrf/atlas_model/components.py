@@ -20,7 +20,9 @@ from napari_ihmrf.model.partial_volume import (
 
 ATYPICAL = len(AtlasClass)
 """One class more than the atlas has, for lesions, oedema and tumour."""
-N_CLASSES = ATYPICAL + 1
+MASS = ATYPICAL + 1
+"""After the loop, the part of that class which is a mass, such as a tumour, and not a WM lesion."""
+N_CLASSES = MASS + 1
 
 CSF, GM, WM = AtlasClass.VENTRICLES, AtlasClass.CORTEX, AtlasClass.WHITE_MATTER
 
@@ -43,6 +45,7 @@ _PAIRS = [
     (AtlasClass.THALAMUS, WM),
     (AtlasClass.PUTAMEN, WM),
     (AtlasClass.THALAMUS, CSF),
+    (AtlasClass.BRAINSTEM, AtlasClass.OUTER_CSF),
 ]
 # The number of voxels that the priors count as, where the data should decide.
 _WEAK = 20.0
@@ -125,14 +128,12 @@ class Components(NamedTuple):
     def label_prior(self, segment_of: IntArray | None = None, beta: float = 0.0) -> LabelPrior:
         """For the label update, whose results then have a row for each segment, or component."""
         states, weights = self.states, self.class_log_weights[self.class_of]
-        for each in *_EXTRACRANIAL, ATYPICAL:
+        for each in _EXTRACRANIAL:
             members = np.flatnonzero(self.class_of == each)
             # Stick-breaking expects the large components first.
             members = members[np.argsort(-self.counts[members], kind="stable")]
-            if len(members) and each != ATYPICAL:
-                weights[members] += stick_breaking.break_sticks(
-                    self.counts[members], 1.0, 0.0
-                ).log_weights
+            sticks = stick_breaking.break_sticks(self.counts[members], 1.0, 0.0)
+            weights[members] += sticks.log_weights
         log_weights = state_log_weights(states, np.append(weights, self.pair_log_weights))
         classes = self.class_of[[states.major, states.minor]]
         if segment_of is not None:
@@ -164,7 +165,7 @@ class Components(NamedTuple):
         class_log_weights = self.class_log_weights.copy()
         class_log_weights[atlas.INTRACRANIAL] += steps[atlas.INTRACRANIAL]
         return self._replace(
-            gaussians=_with_shared(posterior),
+            gaussians=_with_shared(_constrained(posterior)),
             counts=counts,
             pure_counts=statistics.inliers[:n_pure],
             class_log_weights=hyper.WEIGHT_FREEDOM * class_log_weights,
@@ -186,6 +187,11 @@ class Components(NamedTuple):
             pure_counts=np.append(self.pure_counts, count),
         )
 
+    def with_masses(self, members: list[int]) -> Self:
+        """With a copy of each of these atypical components in the class `MASS`."""
+        grown = self.keeping([*range(N_NORMAL, len(self.class_of)), *members])
+        return grown._replace(class_of=np.append(self.class_of, np.full(len(members), MASS)))
+
     def keeping(self, kept: list[int]) -> Self:
         """With only these of the atypical components."""
         kept = [*range(N_NORMAL), *kept]
@@ -204,6 +210,26 @@ class Components(NamedTuple):
         dof[CSF] += hyper.CSF_NOISE * counts[CSF]
         covariance = np.array([self.noise_covariance] * len(mean))
         return NormalWishart(mean, np.ones(len(mean)), dof, covariance)
+
+
+def hyperintense_limits(means: FloatArray) -> FloatArray:
+    """For each channel, the value above which tissue is hyperintense."""
+    return np.maximum(hyper.ABOVE_GM * means[GM], hyper.ABOVE_WM * means[WM])
+
+
+def _constrained(posterior: NormalWishart) -> NormalWishart:
+    """Keep the small classes near GM and WM, and the atypical components away from them."""
+    mean = posterior.mean.copy()
+    darker, brighter = np.sort(mean[[GM, WM]], axis=0)
+    # Iron makes the nuclei darker than either tissue on T2, but only disease makes them brighter.
+    mean[atlas.NUCLEI] = mean[atlas.NUCLEI].clip(0.6 * darker, 1.05 * brighter)
+    reach = np.abs(mean[GM] - mean[WM]) * hyper.STEM_REACH + 0.02
+    mean[AtlasClass.BRAINSTEM] = mean[AtlasClass.BRAINSTEM].clip(mean[WM] - reach, mean[WM] + reach)
+    limits = hyperintense_limits(mean)
+    for row in mean[N_NORMAL:]:
+        brightest = np.argmax(row - limits)
+        row[brightest] = max(row[brightest], limits[brightest])
+    return posterior._replace(mean=mean)
 
 
 def _with_shared(posterior: NormalWishart) -> NormalWishart:

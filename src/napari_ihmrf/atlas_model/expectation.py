@@ -43,8 +43,8 @@ class Voxels(NamedTuple):
     atypical_priors: SiteArray
     atypical: SiteArray
     """Its posterior in each atypical component."""
-    white_matter: SiteArray
-    """The share of the atlas's brain tissue there that is WM."""
+    grey_matter: SiteArray
+    """The share of the atlas's brain tissue there that is GM."""
 
 
 class Expectation(NamedTuple):
@@ -135,7 +135,7 @@ def _update_chunk(
         at_voxels(unexplained * before[atlas.BRAIN].sum(axis=0) * is_complete),
         priors[ATYPICAL],
         at_voxels(fractions[N_NORMAL:]),
-        (priors[AtlasClass.WHITE_MATTER] + priors[AtlasClass.WM_HYPOINTENSITIES]) / brain,
+        (priors[AtlasClass.CORTEX] + priors[atlas.NUCLEI].sum(axis=0)) / brain,
     )
     counts = np.array(
         [given_padding @ is_padding.astype(np.float32), given_padding.sum(axis=1)], float

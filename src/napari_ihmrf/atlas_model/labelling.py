@@ -54,7 +54,7 @@ def observe(
     log_priors = np.empty((N_CLASSES, len(lattice)), np.uint8)
     present = 1 - spatial_prior.padded.astype(np.float32)[:, None]
     weights = np.full((N_CLASSES, 1), hyper.ATLAS_WEIGHT, np.float32)
-    weights[ATYPICAL] = hyper.ATYPICAL_WEIGHT
+    weights[ATYPICAL:] = hyper.ATYPICAL_WEIGHT
 
     def fill(span: slice) -> None:
         indices = np.array([x[span], y[span], z[span]], np.float32).T
@@ -65,6 +65,9 @@ def observe(
             # Whoever stripped the scan has said that what is left is inside the skull.
             priors[AtlasClass.OUTER_CSF] += priors[atlas.EXTRACRANIAL].sum(axis=0)
             priors[atlas.EXTRACRANIAL] = 1e-30
+        # Outside a mass, atypical tissue is a lesion only as far as it lies in WM.
+        in_wm = priors[AtlasClass.WHITE_MATTER] + priors[AtlasClass.WM_HYPOINTENSITIES]
+        priors[ATYPICAL] *= np.minimum(in_wm, 1) ** hyper.MRF_WM
         logs = weights * np.log(priors * present)
         if with_extracranial:
             # The padding is air, whatever its value.
@@ -92,10 +95,8 @@ def label_voxels(
     )
     # The neighbours now favour whichever class is common, as the weights had to without them.
     components = components._replace(
-        class_log_weights=0 * components.class_log_weights,
-        pair_log_weights=np.full_like(
-            components.pair_log_weights, np.log(hyper.MRF_MIXTURE_WEIGHT)
-        ),
+        class_log_weights=hyper.MRF_CLASS * components.class_log_weights,
+        pair_log_weights=hyper.MRF_PAIR * components.pair_log_weights + np.log(hyper.MRF_MIXTURE_WEIGHT),
     )
     likelihood, prior = components.likelihood(), components.label_prior(segments.of_component, beta)
     mean_field = MeanField(lattice, observed.values, len(segments))

@@ -9,7 +9,7 @@ from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.atlas_model import atypical
 from napari_ihmrf.atlas_model.bias_field import BiasField
 from napari_ihmrf.atlas_model.components import N_NORMAL, Components
-from napari_ihmrf.atlas_model.expectation import Expectation, update_labels
+from napari_ihmrf.atlas_model.expectation import Expectation, Voxels, update_labels
 from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample
 from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
 from napari_ihmrf.model import hyperparameters as hyper
@@ -35,8 +35,6 @@ class HeadFit(NamedTuple):
     """The log-likelihood per voxel of the sample, at each iteration."""
     evidence: FloatArray
     """For each atypical component, in nats beyond its penalty."""
-    white_matter_shares: FloatArray
-    """For each atypical component, the share of it that lies where the atlas has WM."""
 
 
 def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Executor) -> HeadFit:
@@ -55,7 +53,7 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
             trace.append(float(np.divide(*labels.totals.log_likelihood)))
             model = _update(model, scan, sample, labels, settings, executor)
             # A new component has two iterations to find its voxels before it is judged.
-            if iteration % 2 and stage is not hyper.STAGES[-1]:
+            if iteration % 2 == 0 and stage is not hyper.STAGES[-1]:
                 components = atypical.after_deaths(
                     model.components, atypical.evidence(sample, labels.voxels)
                 )
@@ -63,11 +61,20 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
                     components=atypical.after_birth(components, sample, labels.voxels)
                 )
 
-    evidence, posteriors = atypical.evidence(sample, labels.voxels), labels.voxels.atypical
-    shares = labels.voxels.white_matter @ posteriors / (posteriors.sum(axis=0) + 1e-9)
+    model, evidence = _with_masses_apart(model, sample, labels.voxels)
+    return HeadFit(scan, model, trace, evidence)
+
+
+def _with_masses_apart(model: HeadModel, sample: Sample, voxels: Voxels) -> tuple[HeadModel, FloatArray]:
+    """Give each atypical component a part in the masses and one outside them, where it has voxels."""
+    masses = atypical.find_masses(sample, voxels)
+    in_mass = masses.at(sample.places) if masses else np.float32(0)
+    parts = np.hstack([voxels.atypical * (1 - in_mass), voxels.atypical * in_mass])
+    evidence = atypical.evidence(sample, voxels._replace(atypical=parts))
+    components = model.components.with_masses(list(range(N_NORMAL, len(model.components.class_of))))
     kept = np.flatnonzero(evidence > 0)
-    model = model._replace(components=model.components.keeping((N_NORMAL + kept).tolist()))
-    return HeadFit(scan, model, trace, evidence[kept], shares[kept])
+    components = components.keeping((N_NORMAL + kept).tolist())
+    return HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias), evidence[kept]
 
 
 def _start(scan: Scan, sample: Sample, to_atlas: FloatArray) -> HeadModel:

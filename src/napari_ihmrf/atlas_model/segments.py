@@ -7,14 +7,14 @@ import numpy as np
 from napari_ihmrf.anatomy import atlas, tissues
 from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.arrays import IntArray
-from napari_ihmrf.atlas_model.components import N_NORMAL
+from napari_ihmrf.atlas_model.components import ATYPICAL, N_CLASSES, N_NORMAL
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.model import hyperparameters as hyper
 
 _CSF, _GM, _WM = range(len(tissues.TISSUES))
 
-_SEGMENT_OF_CLASS = np.full(len(AtlasClass) + 1, _CSF)
-_SEGMENT_OF_CLASS[atlas.BRAIN] = _WM
+_SEGMENT_OF_CLASS = np.full(N_CLASSES, _CSF)
+_SEGMENT_OF_CLASS[atlas.BRAIN] = _SEGMENT_OF_CLASS[ATYPICAL:] = _WM
 _SEGMENT_OF_CLASS[AtlasClass.CORTEX] = _SEGMENT_OF_CLASS[atlas.NUCLEI] = _GM
 
 # What is set apart, in turn, for a user who asks for more segments than the data support.
@@ -46,8 +46,7 @@ def choose_segments(
     """
     class_of = head.model.components.class_of
     segment_of = _SEGMENT_OF_CLASS[class_of]
-    segment_of[N_NORMAL:] = np.where(head.white_matter_shares > 0.5, _WM, _GM)
-    is_lesion = head.white_matter_shares > hyper.LESION_SHARE_IN_WM
+    is_lesion = class_of[N_NORMAL:] == ATYPICAL
     lesions = np.flatnonzero(is_lesion)
     groups = [lesions] * bool(len(lesions)) + list(np.flatnonzero(~is_lesion)[:, None])
     groups.sort(key=lambda group: -head.evidence[group].sum())

@@ -10,7 +10,7 @@ from napari_ihmrf.anatomy.atlas import AtlasClass, Level
 from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.anatomy.fields import N_MAPS, Field
 from napari_ihmrf.arrays import FloatArray, SiteArray
-from napari_ihmrf.atlas_model.components import ATYPICAL, GM, N_CLASSES, WM
+from napari_ihmrf.atlas_model.components import ATYPICAL, GM, MASS, N_CLASSES, WM
 from napari_ihmrf.model import hyperparameters as hyper
 
 # Keeps a logarithm finite.
@@ -25,6 +25,8 @@ class SpatialPrior(NamedTuple):
     """For each class, the probability that one of its voxels has been replaced by padding."""
     atypical: Field | None = None
     """What the atypical class gains from atypical voxels nearby, before the deformation."""
+    masses: Field | None = None
+    """The share of the atypical class at each place that belongs to a mass."""
 
     @classmethod
     def start(cls, to_atlas: FloatArray, *, is_stripped: bool) -> Self:
@@ -37,10 +39,13 @@ class SpatialPrior(NamedTuple):
 
     def at(self, level: Level, places: SiteArray, deformed: SiteArray) -> SiteArray:
         """A row for each class, and a column for each place. It is not normalised."""
-        priors = _class_matrix().T @ atlas.atlas_maps(level).at(deformed).T + _IMPOSSIBLE
+        priors = _class_matrix().T @ atlas.atlas_maps(level).at(deformed).T
         if self.atypical:
             priors[ATYPICAL] += self.atypical.at(places)[:, 0] * priors[atlas.BRAIN].sum(axis=0)
-        return np.asarray(priors)
+        if self.masses:
+            priors[MASS] = priors[ATYPICAL] * self.masses.at(places)[:, 0]
+            priors[ATYPICAL] -= priors[MASS]
+        return np.asarray(np.maximum(priors, _IMPOSSIBLE, out=priors))
 
     def gradient(self, level: Level, deformed: SiteArray, weights: SiteArray) -> SiteArray:
         """A row for each place: the gradient in φ of the priors, summed with these weights."""
@@ -56,6 +61,7 @@ def _class_matrix() -> SiteArray:
     matrix[atlas.INTRACRANIAL, [AtlasClass.OUTER_CSF, GM, WM]] += hyper.STRAY_TISSUE
     matrix[atlas.BRAIN, WM] += hyper.STRAY_WM
     matrix[WM, AtlasClass.WM_HYPOINTENSITIES] = hyper.STRAY_HYPOINTENSITY
+    matrix[AtlasClass.BRAINSTEM, GM] = hyper.BRAINSTEM_GM
     matrix[atlas.BRAIN, ATYPICAL] = hyper.ATYPICAL_IN_GM
     matrix[WM, ATYPICAL] = hyper.LESION_IN_WM
     matrix[AtlasClass.WM_HYPOINTENSITIES, ATYPICAL] = hyper.LESION_IN_HYPOINTENSITIES

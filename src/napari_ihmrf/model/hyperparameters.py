@@ -49,6 +49,8 @@ STRAY_TISSUE = 0.003
 """The probability of CSF, cortex or WM where the atlas expects another intracranial class."""
 STRAY_WM = 0.01
 """That of WM within GM, whose folds no atlas can match."""
+BRAINSTEM_GM = 0.1
+"""That of GM in the brainstem and the diencephalon, whose nuclei the atlas does not draw."""
 STRAY_HYPOINTENSITY = 0.005
 """That of WM which looks like GM, anywhere in WM."""
 OUTLIER_DENSITY = 5e-4
@@ -76,6 +78,9 @@ ATYPICAL_COHERENCE = 2.0
 """What it gains among atypical voxels, so that a tumour is filled in and a speck is not."""
 ATYPICAL_DISTANCE = 2.5
 """How many SD of noise an atypical component must lie from every normal tissue and mixture."""
+ABOVE_GM = 1.15
+ABOVE_WM = 1.3
+"""In some channel it must be this many times as bright as GM and as WM. Less is their own spread."""
 INDEPENDENT_MM3 = 50.0
 """Coarsening: this much tissue counts as one independent voxel in a component's evidence."""
 COMPONENT_PENALTY = 10.0
@@ -89,8 +94,13 @@ ATYPICAL_WEIGHT = 0.7
 """Likewise for the prior of atypical tissue."""
 MRF_MIXTURE_WEIGHT = 0.5
 """The weight of each pair's partial volumes in the MRF."""
+MRF_CLASS = 0.0
+MRF_PAIR = 0.0
 SETTLED = 0.004
 """The sweeps end when a voxel's fractions move by less than this, on average."""
 
-LESION_SHARE_IN_WM = 0.75
-"""An atypical component is named `lesion` if this much of it lies where the atlas has WM."""
+MASS_ML = 5.0
+MASS_SHARE_IN_GM = 0.25
+"""A body of atypical tissue that is this large, and this much in GM's place, is no WM lesion."""
+STEM_REACH = 0.3
+MRF_WM = 1.0
