@@ -138,3 +138,16 @@ class TestPublicScans:
             accuracy.segment(accuracy.doubled(scan)),
         )
         assert [result.n_segments for result in results] == [3] * 4
+
+
+def test_prior_maps_take_part_in_the_sweeps():
+    phantom = make_phantom((90, 90), layout="blobs", separation=2)
+    previews = []
+
+    def keep(state):
+        if state.stage == "Labelling" and state.labels:
+            previews.append(state.labels())
+
+    # With β = 0 the last sweep should already have given the final labels.
+    result = segment_volume(phantom.image, beta=0, priors=phantom.fractions, progress=keep)
+    assert np.mean(previews[-1] == result.labels) > 0.98

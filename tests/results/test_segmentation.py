@@ -47,6 +47,18 @@ def test_merging_adds_volumes_and_keeps_the_other_labels(result):
     assert result.n_segments == 3
 
 
+def test_merges_add_up(result):
+    twice = result.merged([2, 3]).merged([1, 2])
+    assert twice.parameters.labels.tolist() == [1, 1, 1]
+    np.testing.assert_allclose(twice.fractions[0], result.labels > 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("superpixels", [None, 300])
+def test_the_parameters_name_the_channels_that_were_used(phantom, superpixels):
+    channels = [np.ones_like(phantom.image), phantom.image, 2 * phantom.image]
+    assert segment_volume(channels, superpixels=superpixels).parameters.channels == [1]
+
+
 def test_painting_moves_volume_in_and_outside_the_mask(result):
     labels = result.labels.copy()
     labels[:2, :2, :2] = 7

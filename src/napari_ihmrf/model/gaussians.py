@@ -15,7 +15,6 @@ from napari_ihmrf.model.kernels.compiled import (
     add_sandwich,
     digamma,
     helper,
-    inline,
     inner,
     invert,
     kernel,
@@ -61,7 +60,7 @@ def _log_determinant_gap(dof: float, n_channels: int) -> float:
     return gap
 
 
-@inline
+@inner
 def _mismatch_spread(classes: NormalWishart, states: States, m: int, a: int, b: int) -> float:
     """Entry (a, b) of what a unit mismatch adds to state m's covariance: 0 for one channel."""
     j, k, share = states.major[m], states.minor[m], states.share[m]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import FloatArray, SiteArray
-from napari_ihmrf.model.kernels.compiled import helper, inline, inner, kernel
+from napari_ihmrf.model.kernels.compiled import helper, inner, kernel
 from napari_ihmrf.model.kernels.simd import (
     LANES,
     add_products,
@@ -228,7 +228,7 @@ def _log_densities(tile: _Tile, gaussians: Gaussians) -> None:
                         work[i] = distance
 
 
-@inline
+@inner
 def _term(whitener: FloatArray, mean: FloatArray, a: int, b: int) -> tuple[np.float32, np.float32]:
     """The gain and the centre of channel b in whitened channel a. Above the diagonal, none."""
     return np.float32(whitener[a, min(b, a)] * _ROOT_HALF * (b <= a)), np.float32(mean[min(b, a)])
@@ -251,7 +251,7 @@ def _mrf_terms(
             total[i] += mrf_term[i]
 
 
-@inline
+@inner
 def _blend(
     tile: _Tile, states: States, m: int
 ) -> tuple[SiteArray, SiteArray, np.float32, np.float32]:
@@ -386,7 +386,7 @@ def _add_lanes(sums: SiteArray, statistics: Statistics) -> None:
             slot += a + 2
 
 
-@inline
+@inner
 def _total(lanes: SiteArray) -> float:
     total = 0.0
     for lane in range(LANES):

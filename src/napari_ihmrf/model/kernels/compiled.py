@@ -33,16 +33,11 @@ def helper(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """A `helper` that allocates nothing, and so need not count references.
+    """A `helper` that is compiled into each function that calls it.
 
-    The counts are atomic, and cost more than a short loop does.
+    Its loops then vectorise, and numba can drop the atomic reference counts of its arrays.
     """
-    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
-
-
-def inline(function: Function) -> Function:
-    """An `inner` that is compiled into each kernel that calls it, so that their loops vectorise."""
-    return cast(Function, register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 @inner

@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from napari_ihmrf.arrays import SiteArray
-from napari_ihmrf.model.kernels.compiled import helper, inline
+from napari_ihmrf.model.kernels.compiled import helper, inner
 
 LANES = 16
 """The floats in a cache line, and in the widest vector."""
@@ -70,13 +70,13 @@ def add_products(_: Any, lanes: Any, a: Any, b: Any) -> Any:
     return numba.void(lanes, a, b), generate
 
 
-@inline
+@inner
 def larger(a: np.float32, b: np.float32) -> np.float32:
     """One instruction, where `max` spends several on NaN."""
     return a if a > b else b
 
 
-@inline
+@inner
 def fast_exp(x: np.float32) -> np.float32:
     """exp(x) for x <= 0, to a relative 3e-6, in a form that vectorises, unlike `math.exp`."""
     # Lower results would make denormal products, which are slow.
@@ -91,7 +91,7 @@ def fast_exp(x: np.float32) -> np.float32:
     return np.float32(series * np.int32(np.float32(shifted).view(np.int32) << 23).view(np.float32))
 
 
-@inline
+@inner
 def fast_log(x: np.float32) -> np.float32:
     """log(x) for a normal positive x, to about 1e-7, likewise."""
     bits = np.float32(x).view(np.int32)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_ihmrf.arrays import IntArray, SiteArray
-from napari_ihmrf.model.kernels.compiled import inline, inner, kernel
+from napari_ihmrf.model.kernels.compiled import inner, kernel
 from napari_ihmrf.model.kernels.simd import aligned_zeros, fma
 
 Cells = NDArray[np.uint16]
@@ -65,7 +65,7 @@ def write_neighbour_sums(
             site += len(out)
 
 
-@inline
+@inner
 def _sum_stencil(
     row: Cells, start: int, links: Links, out: SiteArray, level: SiteArray, aside: SiteArray
 ) -> None:
@@ -82,13 +82,13 @@ def _sum_stencil(
         out[x] = (level[x + 1] + aside[x] + aside[x + 2]) * np.float32(1 / FULL)
 
 
-@inline
+@inner
 def _pair(row: Cells, centre: int, step: int) -> np.int32:
     # An unsigned index is not checked for counting from the end, which would stop vectorising.
     return np.int32(row[np.uintp(centre - step)] + row[np.uintp(centre + step)])
 
 
-@inline
+@inner
 def _sum_matrix(row: Cells, start: int, links: Links, out: SiteArray) -> None:
     for x in range(len(out)):
         total = np.float32(0)
