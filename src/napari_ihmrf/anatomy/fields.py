@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_ihmrf.arrays import Array, FloatArray, SiteArray
-from napari_ihmrf.model.kernels.compiled import inline, kernel
+from napari_ihmrf.model.kernels.compiled import inner, kernel
 
 EXTENT_MM = np.array([192.0, 228.0, 192.0])
 """Of the atlas, towards the right, the front and the top."""
@@ -64,7 +64,7 @@ def transform(affine: FloatArray, points: Array) -> SiteArray:
     return np.asarray(points.astype(np.float32, copy=False) @ matrix[:3, :3].T + matrix[:3, 3])
 
 
-@inline
+@inner
 def _cell(position: np.float32, length: int) -> tuple[int, np.float32]:
     """The node before a position on one axis, and the way from it to the next."""
     position = min(max(position, np.float32(0)), np.float32(length - 1.001))
@@ -93,7 +93,7 @@ def _interpolate(values: Array, per_mm: np.float32, points: SiteArray) -> SiteAr
     return out
 
 
-@inline
+@inner
 def _dot(flat: NDArray[np.uint8], start: int, weights: NDArray[np.int16], i: int) -> np.float32:
     total = np.int32(0)
     for k in range(N_MAPS):

@@ -96,7 +96,8 @@ def label_voxels(
     # The neighbours now favour whichever class is common, as the weights had to without them.
     components = components._replace(
         class_log_weights=hyper.MRF_CLASS * components.class_log_weights,
-        pair_log_weights=hyper.MRF_PAIR * components.pair_log_weights + np.log(hyper.MRF_MIXTURE_WEIGHT),
+        pair_log_weights=hyper.MRF_PAIR * components.pair_log_weights
+        + np.log(hyper.MRF_MIXTURE_WEIGHT),
     )
     likelihood, prior = components.likelihood(), components.label_prior(segments.of_component, beta)
     mean_field = MeanField(lattice, observed.values, len(segments))

@@ -65,7 +65,9 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
     return HeadFit(scan, model, trace, evidence)
 
 
-def _with_masses_apart(model: HeadModel, sample: Sample, voxels: Voxels) -> tuple[HeadModel, FloatArray]:
+def _with_masses_apart(
+    model: HeadModel, sample: Sample, voxels: Voxels
+) -> tuple[HeadModel, FloatArray]:
     """Give each atypical component a part in the masses and one outside them, where it has voxels."""
     masses = atypical.find_masses(sample, voxels)
     in_mass = masses.at(sample.places) if masses else np.float32(0)
@@ -74,7 +76,9 @@ def _with_masses_apart(model: HeadModel, sample: Sample, voxels: Voxels) -> tupl
     components = model.components.with_masses(list(range(N_NORMAL, len(model.components.class_of))))
     kept = np.flatnonzero(evidence > 0)
     components = components.keeping((N_NORMAL + kept).tolist())
-    return HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias), evidence[kept]
+    return HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias), evidence[
+        kept
+    ]
 
 
 def _start(scan: Scan, sample: Sample, to_atlas: FloatArray) -> HeadModel:
