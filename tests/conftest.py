@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -59,3 +61,31 @@ def head():
     image += np.interp(outside_mm, [0, 2, 7, 9, 14, 16], [0, 15, 15, 130, 130, 0])
     noise = np.random.default_rng(0).normal(0, 3, (2, *image.shape))
     return nib.Nifti1Image(np.hypot(image + noise[0], noise[1]), small.affine), brain
+
+
+@pytest.fixture(scope="session")
+def patient(tmp_path_factory):
+    """Files of the sample brain at 2 mm: as it is, without its top, and as a T1 and a FLAIR with
+    two lesions in its deep WM. `lesions` is 1 in the larger and 2 in the smaller."""
+    folder = tmp_path_factory.mktemp("patient")
+    small = nib.load(sample_path()).slicer[::2, ::2, ::2]
+    t1, lesions = small.get_fdata(), np.zeros(small.shape, int)
+    flair = np.interp(t1, [30, 85, 114], [20, 110, 85])
+    for label, centre_mm, radius_mm in (1, (-26, -12, 34), 8), (2, (24, 24, 16), 6):
+        places = nib.affines.apply_affine(small.affine, np.moveaxis(np.indices(t1.shape), 0, -1))
+        lesions[np.linalg.norm(places - centre_mm, axis=-1) < radius_mm] = label
+    noise = np.random.default_rng(0).normal(0, 3, (2, *t1.shape))
+    images = {
+        "healthy": t1,
+        "cut": t1[:, :, : int(0.62 * t1.shape[2])],
+        "t1": np.where(lesions, 80 + noise[0], t1),
+        "flair": (t1 > 0) * (np.where(lesions, 170, flair) + noise[1]),
+    }
+    for name, image in images.items():
+        nib.save(nib.Nifti1Image(image, small.affine), folder / f"{name}.nii")
+    return SimpleNamespace(
+        paths=[folder / "t1.nii", folder / "flair.nii"],
+        lesions=lesions,
+        healthy=folder / "healthy.nii",
+        cut_off=folder / "cut.nii",
+    )

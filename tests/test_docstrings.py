@@ -11,12 +11,13 @@ import pytest
 import napari_ihmrf
 from napari_ihmrf import Segmentation, Settings, segment_graph, segment_volume
 from napari_ihmrf.phantoms import Phantom, make_phantom
-from napari_ihmrf.results.fit import Parameters
+from napari_ihmrf.results.fit import Method, Parameters
+from napari_ihmrf.results.lesions import Lesion
 from napari_ihmrf.results.quality import Quality
 from napari_ihmrf.table import Segment
 
 PUBLIC = [getattr(napari_ihmrf, name) for name in napari_ihmrf.__all__]
-PUBLIC += [make_phantom, Phantom, Parameters, Quality, Segment]
+PUBLIC += [make_phantom, Phantom, Lesion, Method, Parameters, Quality, Segment]
 FUNCTIONS = list(filter(inspect.isfunction, PUBLIC))
 CLASSES = [each for each in PUBLIC if inspect.isclass(each) and not issubclass(each, Exception)]
 RECORDS = [each for each in CLASSES if each is not Segmentation]

@@ -113,7 +113,7 @@ def test_one_value_is_one_segment_and_two_are_two(phantom, model):
         ([np.ones((4, 4)), np.ones((4, 5))], {}, "shapes must agree"),
         (np.ones((4, 4, 99)), {"channel_axis": 2}, "limit is 32"),
         (np.ones((4, 4)), {"channel_axis": 2}, "not an axis"),
-        (np.ones((4, 4)), {"mask": "head"}, "mask cannot be"),
+        (np.ones((4, 4)), {"mask": "skull"}, "mask cannot be"),
         (np.ones((4, 4)), {"spacing": (1, 0)}, "spacing"),
         (np.ones((4, 4)), {"connectivity": 26}, "4 or 8"),
         (np.ones((4, 4, 4)), {"connectivity": 8}, "6, 18 or 26"),

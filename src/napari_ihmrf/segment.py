@@ -44,12 +44,15 @@ def segment_volume(
         The image, of shape (x, y) or (x, y, z), or one for each channel. The first sets the grid.
         `load_volume` lists the formats. An array is copied, so the caller may reuse it.
     mask : "auto", "brain", None, path, ndarray or image, default "auto"
-        "auto" leaves out the padding, and the air round a head. "brain" does skull stripping.
-        `None` keeps every voxel. A mask of your own keeps the voxels where it is not 0. Voxels
-        that are not finite are always left out.
-    priors : None, "mni", path, ndarray, or a list of paths, arrays or images, default None
-        Prior probability maps. "mni" registers the ICBM152 tissue maps. Your own may be a list, one
-        file of several volumes, or one array of shape (n_maps, x, y, z), in any order and scale.
+        "auto" labels all that is inside the skull of a whole head, and otherwise leaves out only
+        the padding. "brain" does the same, but fails if it finds no brain. "head" keeps the skull
+        and the scalp. `None` keeps every voxel. A mask of your own keeps the voxels where it is
+        not 0. Voxels that are not finite are always left out.
+    priors : "auto", "mni", None, path, ndarray, or a list of maps, default "auto"
+        "auto" fits a deformable atlas, which names the tissues, whenever the "tissue" model finds
+        a human brain in a 3D image. "mni" does the same, but fails if it finds none. `None` gives
+        unnamed segments by intensity alone. Probability maps of your own may be a list, one file of
+        several volumes, or one array of shape (n_maps, x, y, z), in any order and scale.
     series : str, int, a list of these, or None, default None
         Which volume to read where a path holds several. A list has one for each channel.
     spacing : float, sequence of float, or None, default None
@@ -95,7 +98,7 @@ def segment_volume(
     -------
     Segmentation
         The labels on the first channel's grid, with volumes in mL, posterior probabilities,
-        partial-volume fractions and the bias field.
+        partial-volume fractions and the bias field. Read its `problems` before you use the volumes.
 
     Raises
     ------
@@ -112,8 +115,6 @@ def segment_volume(
         If an input was read, but its header or the files beside it should be checked.
     ResampledWarning
         If a mask or channel had to be interpolated.
-    WholeHeadWarning
-        If "auto" met a whole head, whose segments are not the brain's tissues.
 
     References
     ----------

@@ -19,8 +19,9 @@ Model = Literal["tissue", "ihmrf", "dp-potts"]
 Features = Literal["color-texture"]
 Process = Literal["dirichlet", "pitman-yor"]
 Extra = Literal[
-    "probabilities", "fractions", "uncertainty", "bias-field", "corrected", "qc", "dicom-seg"
-]
+    "probabilities", "fractions", "uncertainty", "bias-field", "corrected", "lesion-filled",
+    "qc", "dicom-seg",
+]  # fmt: skip
 
 EXTRAS: dict[Extra, str] = {
     "probabilities": "each segment's posterior",
@@ -28,6 +29,7 @@ EXTRAS: dict[Extra, str] = {
     "uncertainty": "the probability that a label is wrong",
     "bias-field": "the bias field",
     "corrected": "the image without it",
+    "lesion-filled": "the first channel with normal WM in place of the lesions",
     "qc": "a picture of the labels on the image",
     "dicom-seg": "a DICOM Segmentation, which unlike every other output identifies the patient",
 }

@@ -1,4 +1,4 @@
-"""The table of segments: one row each, with a colour that depends only on the label."""
+"""The table of segments: one row each."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -33,6 +33,10 @@ class Segment(NamedTuple):
         The mean of its voxels in each channel, after bias correction, in the input's units.
     sd : tuple of float
         Their standard deviation, likewise.
+    colour : str
+        As #rrggbb. Each tissue has its own, whatever its label.
+    lesion_count : int or None
+        In the row of the segment "lesion", how many separate lesions it has.
     """
 
     label: int
@@ -42,15 +46,12 @@ class Segment(NamedTuple):
     share: float
     mean: tuple[float, ...]
     sd: tuple[float, ...]
-
-    @property
-    def colour(self) -> str:
-        """str: The label's colour, as #rrggbb."""
-        return label_colour(self.label)
+    colour: str
+    lesion_count: int | None = None
 
 
 def label_colour(label: int) -> str:
-    """The colour of a label, from 1, as #rrggbb."""
+    """The colour of a label, from 1, as #rrggbb, where no segment is a tissue."""
     return COLOURS[(label - 1) % len(COLOURS)]
 
 
@@ -93,6 +94,7 @@ def tabulate(
             float(shares[k]),
             tuple(means[k].tolist()),
             tuple(sds[k].tolist()),
+            label_colour(label),
         )
         for k, label in enumerate(numbers)
     ]

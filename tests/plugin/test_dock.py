@@ -359,17 +359,53 @@ def test_the_dock_fits_a_small_screen(viewer, dock, segmented, qtbot):
     assert dock.widget().minimumSizeHint().width() <= dock.viewport().width()
 
 
-@pytest.mark.filterwarnings("always::napari_ihmrf.errors.WholeHeadWarning")
-def test_after_a_whole_head_the_brain_is_one_click_away(viewer, dock, head, press, wait, tmp_path):
+def test_a_whole_head_gives_its_brain_unless_the_atlas_is_off(dock, head, press, wait, tmp_path):
     nib.save(head[0], tmp_path / "head.nii")
     dock.open(tmp_path / "head.nii")
     wait()
     press("Segment")
-    assert "whole head" in dock.message.text()
-    press("Segment the brain only")
     assert [cell(dock, row, 0) for row in range(3)] == ["CSF", "GM", "WM"]
     assert dock.panel.totals.text().startswith("brain 1")
-    assert not dock.brain_button.isVisible()
+    assert not dock.panel.problems.isVisible()
+    assert not dock.panel.plots.isTabVisible(dock.panel.plots.indexOf(dock.panel.lesions))
+    dock.form.priors.value = "none"
+    press("Segment")
+    assert cell(dock, 0, 0) == "segment 1"
+
+
+def test_a_problem_is_shown_with_its_result(dock, patient, press, wait):
+    dock.open(patient.cut_off)
+    wait()
+    press("Segment")
+    assert dock.panel.problems.isVisible()
+    assert "field of view" in dock.panel.problems.text()
+
+
+def test_the_list_of_lesions_jumps_to_each_and_follows_the_brush(
+    viewer, dock, patient, press, wait, qtbot
+):
+    for path in reversed(patient.paths):
+        dock.open(path)
+        wait()
+    dock.form.channels.value = [viewer.layers["flair"]]
+    press("Segment")
+    layer, lesions = viewer.layers[-1], dock.panel.lesions
+    truth = dock.results.current.placement.show(patient.lesions)
+    for row in 1, 0:
+        lesions.setCurrentRow(row)
+        voxel = tuple(np.round(layer.world_to_data(viewer.dims.point)).astype(int))
+        assert (layer.data[voxel], truth[voxel]) == (4, row + 1)
+    before = lesions.count()
+    layer.n_edit_dimensions = 3
+    layer.fill(voxel, 3)
+    qtbot.waitUntil(lambda: lesions.count() < before, timeout=30_000)
+
+
+def test_a_segment_that_is_given_a_tissues_name_takes_its_colour(dock, segmented):
+    before = segmented.get_color(3)
+    dock.panel.table.item(0, 0).setText("WM")
+    np.testing.assert_array_equal(segmented.get_color(1), before)
+    assert not np.array_equal(segmented.get_color(3), before)
 
 
 @pytest.mark.filterwarnings("always::napari_ihmrf.errors.ResampledWarning")

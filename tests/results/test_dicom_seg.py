@@ -23,7 +23,7 @@ def segmentation_of(path):
     """It is checked to hold the labels, in their place."""
     grid = load_volume(path)
     check_source(grid)
-    table = [Segment(n, name, 1, 1, 1, (1,), (1,)) for n, name in enumerate(NAMES, 1)]
+    table = [Segment(n, name, 1, 1, 1, (1,), (1,), "#0072b2") for n, name in enumerate(NAMES, 1)]
     saved = hd.seg.segread(io.BytesIO(encode_segmentation(LABELS, grid, table, edited=False)))
     volume = saved.get_volume(combine_segments=True)
     (labels,) = channels_on_grid(Volume(volume.array, volume.get_affine("RAS")), grid, "")

@@ -85,7 +85,7 @@ def test_labels_with_no_result_are_one_file_that_can_be_saved_again(tmp_path):
 @given(arrays(np.uint8, (4, 5, 5), elements=st.integers(0, 4)))
 def test_edited_volumes_add_up_to_the_labelled_volume(data):
     table = [
-        Segment(label, "", voxels, ml, 0, (0,), (0,))
+        Segment(label, "", voxels, ml, 0, (0,), (0,), "#000000")
         for label, voxels, ml in [(1, 20, 0.012), (2, 50, 0.06), (3, 30, 0.028)]
     ]
     rows = edited_table(table, Volume(data, np.eye(4)), {})

@@ -8,7 +8,7 @@ from napari_ihmrf.table import Segment
 
 
 def test_the_margin_and_the_contrast_are_those_of_the_nearest_rivals():
-    table = [Segment(k, "", 9, 1, 1, (mean,), (2,)) for k, mean in enumerate([0, 6, 30], 1)]
+    table = [Segment(k, "", 9, 1, 1, (mean,), (2,), "") for k, mean in enumerate([0, 6, 30], 1)]
     evidence, flat = {1: -90, 2: -4, 3: 0, 4: -7}, np.ones((1, 1))
     assert assess(table, evidence, 0.1, flat) == pytest.approx((4, 3, 0.1, 0))
     assert assess(table[:2], evidence, 0.1, flat).count_margin == -4

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -86,3 +88,40 @@ def test_segments_that_swap_labels_keep_their_columns():
 def test_outliers_are_flagged(changes, note):
     notes = among(record([30, 80, 120]), record([30, 80, 120], **changes))["notes"]
     assert note in notes if note else notes is None
+
+
+BRAIN = record([30, 80, 120], [300, 650, 500], ["CSF", "GM", "WM"])
+WITH_LESIONS = replace(
+    record([30, 80, 120, 70], [300, 650, 480, 20], ["CSF", "GM", "WM", "lesion"]), lesion_count=7
+)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "lesions"), [(BRAIN, WITH_LESIONS, (20, 7)), (WITH_LESIONS, BRAIN, (0, 0))]
+)
+def test_having_lesions_or_none_is_no_difference(usual, odd, lesions):
+    row = among(usual, odd)
+    assert (row["status"], row["brain_ml"], row["other_ml"]) == ("ok", 1150, 0)
+    assert (row["lesion_ml"], row["lesion_count"]) == lesions
+
+
+@pytest.mark.parametrize(
+    ("volumes", "status"),
+    [
+        ([620, 480, 380], "ok"),
+        ([100, 520, 400], "ok"),
+        ([420, 830, 680], "ok"),
+        ([150, 325, 250], "flagged"),
+        ([1000, 250, 200], "flagged"),
+    ],
+    ids=["atrophy", "small and stripped", "large", "half the size", "mostly fluid"],
+)
+def test_a_brain_is_an_outlier_only_if_it_departs_grossly(volumes, status):
+    odd = record([30, 80, 120], volumes, BRAIN.names, contrast=1.5, bias=0.9)
+    assert among(BRAIN, odd)["status"] == status
+
+
+def test_a_scan_in_which_no_brain_was_found_is_flagged_even_in_the_majority():
+    records = [BRAIN, *[record([30, 80], [1, 1])] * 2]
+    cohort = Cohort([Row(Scan("", {"sub": ""}, stem="sub-1"), each) for each in records])
+    assert [row.status for row in cohort.rows] == ["ok", "flagged", "flagged"]

@@ -45,7 +45,8 @@ def test_ibsr_gives_a_valid_derivative_with_the_labels_of_segment_volume(data, s
         (found,) = layout.get(subject=row["subject"], suffix="dseg", extension=".nii.gz")
         expected = segment_volume(tmp_path / "bids" / row["scan"])
         np.testing.assert_array_equal(found.get_image().get_fdata(), expected.labels)
-        assert [row["csf_ml"], row["gm_ml"], row["wm_ml"]] == [r.volume_ml for r in expected.table]
+        volumes = [each.volume_ml for each in expected.table[:3]]
+        assert [row["csf_ml"], row["gm_ml"], row["wm_ml"]] == volumes
 
 
 def test_channels_sessions_and_extras_are_valid_bids_too(study, write, tmp_path):

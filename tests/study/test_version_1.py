@@ -80,3 +80,9 @@ def test_saving_over_a_result_removes_its_extras_and_no_other_file(out, write, t
     scan = shutil.copy(tmp_path / "scans/a.nii.gz", tmp_path / "sub-a_T1w.nii.gz")
     paths = segment_volume(scan).save(folder, overwrite=True)
     assert set(folder.glob("sub-*")) == {*paths, theirs}
+
+
+def test_the_settings_of_a_sidecar_still_run(out, tmp_path):
+    settings = json.loads((out / "sub-a/anat/sub-a_dseg.json").read_text())["Settings"]
+    result = segment_volume(**settings | {"source": tmp_path / "scans/a.nii.gz"})
+    assert np.mean(result.labels == load_volume(out / "sub-a/anat/sub-a_dseg.nii.gz").data) > 0.999

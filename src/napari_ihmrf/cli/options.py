@@ -50,7 +50,7 @@ def add_output_options(parser: argparse.ArgumentParser, overwrite: str) -> None:
         help="Also write: " + "; ".join(f"'{name}', {text}" for name, text in EXTRAS.items()) + ".",
     )
     add("--overwrite", action="store_true", help=overwrite)
-    add("-q", "--quiet", action="store_true", help="Print only warnings and errors.")
+    add("-q", "--quiet", action="store_true", help="Print only problems, warnings and errors.")
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:

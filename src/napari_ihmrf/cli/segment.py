@@ -1,6 +1,7 @@
 """`ihmrf segment`: one scan."""
 
 import argparse
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ from napari_ihmrf.cli.options import (
 from napari_ihmrf.settings import Settings
 
 if TYPE_CHECKING:
-    from napari_ihmrf.table import Segment
+    from napari_ihmrf.results.segmentation import Segmentation
 
 _EXAMPLES = """examples:
   ihmrf segment sub-01_T1w.nii.gz -o out
@@ -87,7 +88,9 @@ def run(options: argparse.Namespace) -> int:
         result = segment_subject(inputs, settings, report)
     paths = result.save(folder, extras=options.extras, overwrite=options.overwrite)
     if not options.quiet:
-        _print_result(result.table, result.totals_ml, paths)
+        _print_result(result, paths)
+    for problem in result.problems:
+        print(f"problem: {problem}", file=sys.stderr)
     return 0
 
 
@@ -111,19 +114,18 @@ def _progress_bar(*, quiet: bool) -> Iterator[progress.ProgressCallback]:
         yield show
 
 
-def _print_result(
-    segments: list["Segment"], totals_ml: dict[str, float], paths: list[Path]
-) -> None:
+def _print_result(result: "Segmentation", paths: list[Path]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     from napari_ihmrf.io.names import printable
+    from napari_ihmrf.results.lesions import SMALLEST_LESION_MM3
     from napari_ihmrf.table import count_in_words, volume_in_words
 
     numbers = (Column(title, justify="right") for title in ("volume", "share", "mean", "SD"))
     table = Table("label", "name", *numbers, box=None)
-    for row in segments:
+    for row in result.table:
         table.add_row(
             Text(str(row.label), style=f"bold {row.colour}"),
             row.name,
@@ -131,9 +133,11 @@ def _print_result(
             f"{row.share:.1%}",
             *(", ".join(f"{value:.4g}" for value in values) for values in (row.mean, row.sd)),
         )
-    for name, volume in totals_ml.items():
+    for name, volume in result.totals_ml.items():
         table.add_row("", name, volume_in_words(volume), style="bold")
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(count_in_words(len(segments)), style="bold")
+    console.print(count_in_words(result.n_segments), style="bold")
     console.print(table)
+    if result.lesion_ml:
+        console.print(f"Lesions of {SMALLEST_LESION_MM3:g} mm³ or more: {result.lesion_count}")
     console.print(*(printable(f"Wrote {path}") for path in paths), sep="\n", soft_wrap=True)

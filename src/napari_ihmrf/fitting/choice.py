@@ -1,5 +1,6 @@
 """Chooses the model that labels a subject, and lends it what the atlas has found."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,10 +11,11 @@ from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.fitting.anatomy import labels_by_atlas, voxels_to_label
 from napari_ihmrf.fitting.atlas import fit_by_atlas
 from napari_ihmrf.fitting.intensity import fit_by_intensity
+from napari_ihmrf.fitting.segments import named_first
 from napari_ihmrf.model.kernels.executor import Executor, start_executor
 from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.progress import ProgressCallback, reporting_to
-from napari_ihmrf.results.fit import Fit
+from napari_ihmrf.results.fit import Fit, Method
 from napari_ihmrf.settings import Settings
 
 # A segment that was found by intensity takes a tissue's name if they overlap by this Dice score.
@@ -29,11 +31,14 @@ def fit_labels(
     mask, priors = voxels_to_label(subject, head), subject.keywords["priors"]
     refit = partial(_refit, subject, head, settings)
     by_atlas = labels_by_atlas(subject, settings)
+    is_extracted = subject.keywords["mask"] in ("auto", "brain") and not head.scan.is_stripped
     if by_atlas and (fit := fit_by_atlas(subject, head, mask, settings, executor, refit)):
-        return fit
+        return replace(fit, method=Method("labels", is_extracted))
     masked = replace(subject, mask=mask)
     if not (by_atlas or subject.priors or priors == "mni"):
-        return fit_by_intensity(masked, settings, executor)
+        return _with_method(
+            fit_by_intensity(masked, settings, executor), Method("mask", is_extracted)
+        )
 
     # The user's maps, superpixels or number of segments: the atlas's tissues then only name them.
     free = replace(settings, n_segments=None, max_segments=None, features=None, superpixels=None)
@@ -44,9 +49,24 @@ def fit_labels(
             masked, priors=list(map(tissues.lattice.to_image, tissues.probabilities()))
         )
     fit = fit_by_intensity(masked, settings, executor)
+    fit = named_first(fit, _names_by_overlap(fit, tissues))
     return replace(
-        fit, names=_names_by_overlap(fit, tissues), refit=refit, problems=tissues.problems
+        fit, refit=refit, problems=tissues.problems, method=Method("names", is_extracted)
     )
+
+
+def _with_method(fit: Fit, method: Method) -> Fit:
+    """The fit, and those with other numbers of segments that come from it."""
+    return replace(fit, method=method, refit=partial(_refit_with_method, fit.refit, method))
+
+
+def _refit_with_method(
+    refit: Callable[[int, ProgressCallback | None], Fit],
+    method: Method,
+    n_segments: int,
+    progress: ProgressCallback | None,
+) -> Fit:
+    return _with_method(refit(n_segments, progress), method)
 
 
 def _refit(

@@ -1,6 +1,8 @@
 """Turns a model's posterior into labelled segments, on an image or on any graph."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from napari_ihmrf.model.kernels.compiled import kernel
 from napari_ihmrf.model.mean_field import Marginals
 from napari_ihmrf.model.observations import Observations
 from napari_ihmrf.model.posterior import Posterior
-from napari_ihmrf.results.fit import Parameters
+from napari_ihmrf.results.fit import Fit, Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,26 @@ def label_by_brightness(
     label_of_segment = (np.argsort(order) + 1).astype(np.uint8) * (keep_empty | (counts > 0))
     labels = _look_up(label_of_segment, segments)
     return labels, LabelledMarginals(marginals, label_of_segment, site_of_voxel)
+
+
+def named_first(fit: Fit, names: Mapping[int, str]) -> Fit:
+    """Name some labels, and renumber them to come first, in the order of `names`."""
+    others = [label for label in range(1, len(fit.volumes) + 1) if label not in names]
+    order = np.array([*names, *others]) - 1
+    new_labels = np.append(0, np.argsort(order) + 1).astype(np.uint8)
+    return replace(
+        fit,
+        labels=_look_up(new_labels, fit.labels),
+        volumes=fit.volumes[order],
+        probabilities=partial(_reordered, fit.probabilities, order),
+        fractions=partial(_reordered, fit.fractions, order),
+        parameters=fit.parameters.relabelled(new_labels),
+        names=dict(enumerate(names.values(), 1)),
+    )
+
+
+def _reordered(rows: Callable[[], SiteArray], order: IntArray) -> SiteArray:
+    return rows()[order]
 
 
 def class_parameters(

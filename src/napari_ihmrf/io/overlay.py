@@ -8,20 +8,24 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from napari_ihmrf.arrays import Array, LabelArray, bounding_box
 from napari_ihmrf.io.orientation import Orientation, display_range
 from napari_ihmrf.io.volume import Volume
-from napari_ihmrf.table import Segment, label_colour
+from napari_ihmrf.table import Segment
 
 _PANEL = 300
 _LINE = 24
 _LEGEND_COLUMN = 300
 _OPACITY = 0.5
 _THUMBNAIL = 220
-_PALETTE = np.array([ImageColor.getrgb(label_colour(label)) for label in range(256)])
 
 
 class _Slices:
     """An image and its labels, upright and in 3D."""
 
-    def __init__(self, image: Array, labels: LabelArray, grid: Volume) -> None:
+    def __init__(
+        self, image: Array, labels: LabelArray, grid: Volume, table: list[Segment]
+    ) -> None:
+        self._palette = np.zeros((256, 3))
+        for row in table:
+            self._palette[row.label % 256] = ImageColor.getrgb(row.colour)
         upright = Orientation.upright(grid)
         image, labels = upright.show(image), upright.show(labels)
         spacing = np.array(grid.spacing)[list(upright.axes)]
@@ -51,7 +55,7 @@ class _Slices:
         values, labels = self._image[cut].astype(float), self._labels[cut]
         grey = np.interp(np.nan_to_num(values, nan=self._limits[0]), self._limits, (0, 255))
         cover = opacity * (labels > 0)[..., None]
-        colours = grey[..., None] * (1 - cover) + _PALETTE[labels] * cover
+        colours = grey[..., None] * (1 - cover) + self._palette[labels] * cover
         extent = np.delete(self._spacing, axis) * labels.shape
         height, width = np.maximum(extent / extent.max() * size, 1).astype(int).tolist()
         picture = Image.fromarray(colours.astype(np.uint8))
@@ -61,9 +65,9 @@ class _Slices:
         return square
 
 
-def encode_thumbnail(image: Array, labels: LabelArray, grid: Volume) -> bytes:
+def encode_thumbnail(image: Array, labels: LabelArray, grid: Volume, table: list[Segment]) -> bytes:
     """A JPEG of one slice in each plane: with labels, and below that without."""
-    slices = _Slices(image, labels, grid)
+    slices = _Slices(image, labels, grid, table)
     slices.crop()
     sheet = Image.new("RGB", (3 * _THUMBNAIL, 2 * _THUMBNAIL))
     for y, opacity in enumerate([_OPACITY, 0]):
@@ -76,7 +80,7 @@ def encode_thumbnail(image: Array, labels: LabelArray, grid: Volume) -> bytes:
 
 def encode_overlay(image: Array, labels: LabelArray, grid: Volume, table: list[Segment]) -> bytes:
     """A PNG with a row for each plane: three slices with labels, and the middle one without."""
-    slices = _Slices(image, labels, grid)
+    slices = _Slices(image, labels, grid, table)
     flat = len(slices.axes) == 1
     size, depths = (2 * _PANEL, [0.5]) if flat else (_PANEL, [0.3, 0.55, 0.75])
     rows = [

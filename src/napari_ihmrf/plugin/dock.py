@@ -9,7 +9,6 @@ from qtpy.QtGui import QHideEvent
 from qtpy.QtWidgets import (
     QFileDialog,
     QInputDialog,
-    QLabel,
     QMessageBox,
     QProgressBar,
     QScrollArea,
@@ -25,7 +24,7 @@ from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.plugin.form import Form
 from napari_ihmrf.plugin.jobs import Jobs
 from napari_ihmrf.plugin.layers import LayerData, volume_layers
-from napari_ihmrf.plugin.panel import ResultPanel, button, row_of
+from napari_ihmrf.plugin.panel import ALERT_STYLE, ResultPanel, button, row_of, wrapped_label
 from napari_ihmrf.plugin.results import Results
 from napari_ihmrf.progress import Progress
 from napari_ihmrf.results.edits import check_same_scan
@@ -52,11 +51,7 @@ class SegmentationDock(QScrollArea):
             "Cancel", "Stop, and leave the layers as they were.", self.jobs.cancel
         )
         self.progress = QProgressBar()
-        self.message = QLabel()
-        self.message.setWordWrap(True)
-        self.message.setTextFormat(Qt.TextFormat.PlainText)
-        self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.message.setMinimumWidth(1)
+        self.message = wrapped_label()
         self._lay_out()
         self._connect()
         self._set_running(False)
@@ -117,6 +112,7 @@ class SegmentationDock(QScrollArea):
         jobs.ended.connect(lambda _: self._set_running(False))
         results.changed.connect(self._show_result)
         panel.isolated.connect(results.isolate)
+        panel.lesions.chosen.connect(results.go_to)
         panel.renamed.connect(results.rename)
         panel.count_asked.connect(self._with_progress(results.step_to, "Labelling"))
         panel.merge_asked.connect(self._with_progress(results.merge, "Merging"))
@@ -152,7 +148,7 @@ class SegmentationDock(QScrollArea):
     def _say(self, text: str, is_error: bool) -> None:
         self.message.setText(text)
         self.message.setVisible(bool(text))
-        style = "border-left: 3px solid #d55e00; padding-left: 4px" if is_error else ""
+        style = ALERT_STYLE if is_error else ""
         if style != self.message.styleSheet():
             self.message.setStyleSheet(style)
 

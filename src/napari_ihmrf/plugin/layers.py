@@ -13,7 +13,7 @@ from napari_ihmrf.io.names import base_name
 from napari_ihmrf.io.orientation import display_range
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.plugin.placement import Placement
-from napari_ihmrf.table import COLOURS
+from napari_ihmrf.results.colours import palette
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -53,7 +53,7 @@ def _layer(placement: Placement, name: str) -> LayerData:
         return (
             # Painting writes into the array, and the volume must go on matching its file.
             data.copy(order="K"),
-            keywords | {"colormap": label_colormap(), "features": label_features(names)},
+            keywords | {"colormap": label_colormap(names), "features": label_features(names)},
             "labels",
         )
     if volume.has_channels:
@@ -65,9 +65,9 @@ def _layer(placement: Placement, name: str) -> LayerData:
     return data, keywords | {"rgb": False, "contrast_limits": display_range(data)}, "image"
 
 
-def label_colormap() -> CyclicLabelColormap:
+def label_colormap(names: dict[int, str]) -> CyclicLabelColormap:
     """The table's colours. A `DirectLabelColormap` freezes the window while napari compiles."""
-    return CyclicLabelColormap(["transparent", *COLOURS])
+    return CyclicLabelColormap(["transparent", *palette(names).values()])
 
 
 def label_features(names: dict[int, str]) -> dict[str, list[Any]]:

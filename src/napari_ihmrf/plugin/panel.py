@@ -19,11 +19,13 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_ihmrf.plugin.lesion_list import LesionList
 from napari_ihmrf.plugin.plots import EvidencePlot, HistogramPlot
 from napari_ihmrf.plugin.shown import MAPS, Measured
 from napari_ihmrf.settings import MOST_SEGMENTS
 from napari_ihmrf.table import Segment, count_in_words, volume_in_words
 
+ALERT_STYLE = "border-left: 3px solid #d55e00; padding-left: 4px"
 _COLUMNS = ("name", "mL", "share", "mean", "SD")
 _ROW_HEIGHT = 22
 _MOST_ROWS = 6
@@ -38,6 +40,16 @@ def button(text: str, tooltip: str, action: Callable[[], object] | None = None) 
     return made
 
 
+def wrapped_label() -> QLabel:
+    """For sentences, which can be copied and never widen the dock."""
+    label = QLabel()
+    label.setWordWrap(True)
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    label.setMinimumWidth(1)
+    return label
+
+
 def row_of(*widgets: QWidget) -> QHBoxLayout:
     """Widgets side by side."""
     layout = QHBoxLayout()
@@ -47,7 +59,7 @@ def row_of(*widgets: QWidget) -> QHBoxLayout:
 
 
 class ResultPanel(QWidget):
-    """The count, the table, the plots, and what can be done with them."""
+    """The count, any problems, the table, the plots, and what can be done with them."""
 
     count_asked = Signal(int)
     isolated = Signal(int)
@@ -69,6 +81,8 @@ class ResultPanel(QWidget):
             "Fewer", "Segment again with one segment fewer.", partial(self._step, -1)
         )
         self.more = button("More", "Segment again with one segment more.", partial(self._step, 1))
+        self.problems = wrapped_label()
+        self.problems.setStyleSheet(ALERT_STYLE)
         self.table = self._make_table()
         self.totals = QLabel()
         self.totals.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -80,6 +94,8 @@ class ResultPanel(QWidget):
         self.plots = QTabWidget()
         self.plots.addTab(self.histogram, "Histogram")
         self.plots.addTab(self.evidence, "Evidence")
+        self.lesions = LesionList()
+        self.plots.addTab(self.lesions, "Lesions")
         self.merge = button(
             "Merge", "Make one segment of the rows that you have Ctrl-clicked.", self._merge
         )
@@ -108,6 +124,7 @@ class ResultPanel(QWidget):
         heading = row_of(self.fewer, self.count, self.more)
         heading.setStretch(1, 1)
         layout.addLayout(heading)
+        layout.addWidget(self.problems)
         layout.addWidget(self.table)
         layout.addWidget(self.totals)
         layout.addWidget(self.plots, 1)
@@ -121,6 +138,8 @@ class ResultPanel(QWidget):
             self.table.clearSelection()
         self._rows = result.table
         self.count.setText(count_in_words(len(self._rows)))
+        self.problems.setText("\n".join(result.problems))
+        self.problems.setVisible(bool(result.problems))
         self.totals.setText(
             ", ".join(f"{name} {volume_in_words(ml)}" for name, ml in result.totals_ml.items())
         )
@@ -134,6 +153,11 @@ class ResultPanel(QWidget):
         self.table.blockSignals(False)
         self.table.setFixedHeight((min(len(self._rows), _MOST_ROWS) + 1) * _ROW_HEIGHT + 6)
         self.histogram.histogram = measured.histogram
+        self.histogram.colours = {row.label: row.colour for row in self._rows}
+        self.lesions.describe(lesions := result.lesions)
+        tab = self.plots.indexOf(self.lesions)
+        self.plots.setTabText(tab, f"Lesions ({len(lesions)})")
+        self.plots.setTabVisible(tab, bool(lesions))
         self.evidence.evidence, self.evidence.shown = result.evidence, len(self._rows)
         self.plots.update()
         self._on_selection()

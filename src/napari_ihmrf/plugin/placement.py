@@ -41,6 +41,16 @@ class Placement:
         """A view of an array on the volume's grid, with the layer's axes."""
         return np.expand_dims(self.orientation.show(array), self.singleton_axes)
 
+    def shown_indices(self, indices: tuple[int, ...]) -> list[int]:
+        """Where a voxel of the volume lies in the layer's array."""
+        shown = [
+            self.volume.shape[axis] - 1 - indices[axis] if flipped else indices[axis]
+            for axis, flipped in zip(*self.orientation, strict=True)
+        ]
+        for axis in self.singleton_axes:
+            shown.insert(axis, 0)
+        return shown
+
     def restore(self, array: Array) -> Array:
         """The inverse of `show`."""
         return self.orientation.restore(array.squeeze(self.singleton_axes))

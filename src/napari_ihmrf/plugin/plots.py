@@ -75,7 +75,10 @@ class _Plot(QLabel):
 class HistogramPlot(_Plot):
     """Stacked segments, under the curves of the pure classes."""
 
-    histogram: Histogram | None = None
+    def __init__(self) -> None:
+        super().__init__()
+        self.histogram: Histogram | None = None
+        self.colours: dict[int, str] = {}
 
     def _draw(self, painter: QPainter, area: QRectF, ink: QColor) -> None:
         if not self.histogram:
@@ -85,7 +88,7 @@ class HistogramPlot(_Plot):
         peak, steps = 1.1 * max(tops.max(), 1), np.linspace(0, 1, len(edges)).repeat(2)
         painter.setPen(Qt.PenStyle.NoPen)
         for label, top in reversed(list(zip(segments, tops, strict=True))):
-            painter.setBrush(QColor(label_colour(label)))
+            painter.setBrush(QColor(self.colours[label]))
             painter.drawPolygon(_line(area, steps, np.pad(top.repeat(2), 1) / peak))
         painter.setPen(QPen(ink, 1.2))
         for _, curve in self.histogram.classes:

@@ -88,6 +88,15 @@ class Results(QObject):
             self.current.layer.selected_label = label or self.current.layer.selected_label
             self.current.layer.show_selected_label = bool(label)
 
+    def go_to(self, indices: tuple[int, ...]) -> None:
+        """Bring a voxel of the current result to the middle of the view."""
+        shown, dims = self._current(), self._viewer.dims
+        place = shown.layer.data_to_world(shown.placement.shown_indices(indices))
+        dims.set_point(range(-len(place), 0), place)
+        # napari has kept the camera in `scene` since 0.9.
+        camera = getattr(self._viewer, "scene", self._viewer).camera
+        camera.center = tuple(dims.point[axis] for axis in dims.displayed)
+
     def rename(self, label: int, name: str) -> None:
         """Name a segment. An empty name, or one that another has, is refused."""
         shown, name = self._current(), " ".join(name.split())

@@ -65,7 +65,7 @@ class Shown:
             name=f"{count_in_words(int(labels.max()))}: {image.name}",
             opacity=0.5,
             metadata={KEY: placement, DERIVED: True},
-            colormap=label_colormap(),
+            colormap=label_colormap({}),
             **same_place(image),
         )
         return cls(layer, image, placement)
@@ -123,7 +123,11 @@ class Shown:
         if self._title in ("", self.layer.name):
             self.layer.name = f"{count_in_words(self.result.n_segments)}: {self.image.name}"
             self._title = self.layer.name
-        self.layer.features = label_features({row.label: row.name for row in self.result.table})
+        names = {row.label: row.name for row in self.result.table}
+        self.layer.features = label_features(names)
+        colormap = label_colormap(names)
+        if not np.array_equal(colormap.colors, self.layer.colormap.colors):
+            self.layer.colormap = colormap
 
     def maps(
         self, result: "Segmentation", attribute: str, place: dict[str, Any]

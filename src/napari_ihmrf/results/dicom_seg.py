@@ -12,7 +12,7 @@ from pydicom.uid import generate_uid
 from pydicom.valuerep import DA, TM, format_number_as_ds
 
 from napari_ihmrf import __version__
-from napari_ihmrf.anatomy.tissues import CSF, GM, WM
+from napari_ihmrf.anatomy.tissues import CSF, GM, LESION, WM
 from napari_ihmrf.arrays import LabelArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.dicom_frames import confidentially, count_frames, read_header
@@ -37,7 +37,7 @@ _PROPERTIES = {
     CSF: (codes.SCT.BodySubstance, codes.cid7153.CerebrospinalFluid),
     GM: (codes.SCT.AnatomicalStructure, codes.cid7153.GrayMatter),
     WM: (codes.SCT.AnatomicalStructure, codes.cid7153.WhiteMatter),
-    "lesion": (codes.SCT.MorphologicallyAbnormalStructure, codes.SCT.Lesion),
+    LESION: (codes.SCT.MorphologicallyAbnormalStructure, codes.SCT.Lesion),
 }
 _SERIES_NUMBER_OFFSET = 10_000
 

@@ -10,12 +10,15 @@ import nibabel as nib
 import numpy as np
 
 from napari_ihmrf import __version__
+from napari_ihmrf.anatomy.tissues import LESION
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io import nifti
 from napari_ihmrf.io.contents import reading
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.io.writing import Files, locked, write_files
+from napari_ihmrf.results.colours import with_names
 from napari_ihmrf.results.dseg_table import encode_table
+from napari_ihmrf.results.lesions import find_lesions
 from napari_ihmrf.results.saved import (
     FORMAT_VERSION,
     LABELS,
@@ -26,12 +29,13 @@ from napari_ihmrf.results.saved import (
     count_labels,
     encode_sidecar,
 )
-from napari_ihmrf.results.volumes import totals_ml
-from napari_ihmrf.table import Segment, neutral_name
+from napari_ihmrf.results.volumes import sidecar_figures
+from napari_ihmrf.table import Segment, label_colour, neutral_name
 
 # The extras that show the labels or add up to their volumes, which an edit makes wrong.
 _OUTDATED_BY_EDITS = (
     "_probseg.nii.gz", "_fraction.nii.gz", "_uncertainty.nii.gz", "_qc.png", "_qc.jpg", "_dseg.dcm",
+    "_lesionfilled.nii.gz",
 )  # fmt: skip
 
 
@@ -129,18 +133,23 @@ def edited_table(table: list[Segment], labels: Volume, names: Mapping[int, str])
     volumes_ml = shares * sum(counts.values()) * labels.voxel_ml
     unknown = (math.nan,) * (len(table[0].mean) if table else 1)
     names = {row.label: row.name for row in table} | dict(names)
-    return [
+    rows = [
         Segment(
             label,
-            names.get(label, neutral_name(label)),
+            neutral_name(label),
             counts.get(label, 0),
             float(volume_ml),
             float(share),
             unknown,
             unknown,
+            label_colour(label),
+            len(find_lesions(labels.data == label, labels.voxel_ml))
+            if names.get(label) == LESION
+            else None,
         )
         for label, volume_ml, share in zip(numbers, volumes_ml, shares, strict=True)
     ]
+    return with_names(rows, names)
 
 
 def _update(
@@ -155,8 +164,7 @@ def _update(
     outdated = [name for name in saved.files if name.endswith(_OUTDATED_BY_EDITS)]
     sidecar = _sidecar(
         saved,
-        NumberOfSegments=len(table),
-        VolumesMl=totals_ml(table),
+        **sidecar_figures(table),
         Edited=True,
         LabelsSha256=labels_checksum,
         Files=[name for name in saved.files if name not in outdated],

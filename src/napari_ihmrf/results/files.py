@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_ihmrf import __version__
+from napari_ihmrf.anatomy.tissues import WM
 from napari_ihmrf.arrays import LabelArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io import nifti
@@ -25,6 +26,7 @@ from napari_ihmrf.results.saved import (
     encode_sidecar,
     fingerprint,
 )
+from napari_ihmrf.results.volumes import sidecar_figures
 from napari_ihmrf.settings import Extra, check_extras
 from napari_ihmrf.table import Segment
 
@@ -35,6 +37,7 @@ _ENDINGS = {
     "uncertainty": "_uncertainty.nii.gz",
     "bias-field": "_biasfield.nii.gz",
     "corrected": "_corrected.nii.gz",
+    "lesion-filled": "_lesionfilled.nii.gz",
     "qc": "_qc.png",
     "dicom-seg": "_dseg.dcm",
 }
@@ -53,6 +56,8 @@ def check_folder(
 def check_possible(inputs: Subject, extras: Collection[Extra]) -> None:
     """Refuse, before the fit, extras that cannot be made from these inputs."""
     _check_extras(inputs, extras)
+    if "lesion-filled" in extras and inputs.keywords["priors"] is None:
+        raise InputError("'lesion-filled' needs the atlas to find the lesions. Leave out priors.")
     if "dicom-seg" in extras:
         from napari_ihmrf.results.dicom_seg import check_source
 
@@ -96,6 +101,8 @@ def output_files(
     for extra in "uncertainty", "bias-field", "corrected":
         if extra in extras:
             files[_single_file(stem, extra)] = partial(image, extra.replace("-", "_"))
+    if "lesion-filled" in extras and WM in result.names:
+        files[_single_file(stem, "lesion-filled")] = partial(image, "lesion_filled")
     files |= label_extras(
         stem, inputs.grid, result.labels, result.table, extras, edited=result.is_edited
     )
@@ -155,8 +162,9 @@ def _sidecar(result: "Segmentation", label_file: bytes, names: list[str]) -> byt
         "FormatVersion": FORMAT_VERSION,
         "GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}],
         "Settings": result.subject.keywords | asdict(result.settings),
-        "NumberOfSegments": result.n_segments,
-        "VolumesMl": result.totals_ml,
+        **sidecar_figures(result.table),
+        "Problems": result.problems,
+        "Method": result.method._asdict(),
         "Edited": result.is_edited,
         "LabelsSha256": checksum(label_file),
         "ScanFingerprint": fingerprint(result.subject.grid),

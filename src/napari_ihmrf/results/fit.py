@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -85,6 +85,22 @@ class Anatomy(NamedTuple):
     is_stripped: bool
 
 
+class Method(NamedTuple):
+    """What the atlas did for a result. The settings leave that to the scan.
+
+    Attributes
+    ----------
+    atlas : {"labels", "names", "mask", None}
+        "labels" if the atlas model labelled the voxels. Otherwise a model of intensities did, and
+        the atlas gave its segments their "names", or only their "mask", or was not used.
+    brain_extracted : bool
+        Whether the scan was of a whole head, of which only the inside of the skull was labelled.
+    """
+
+    atlas: Literal["labels", "names", "mask"] | None = None
+    brain_extracted: bool = False
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fit:
     """A finished fit. It is pickled with its result, so its callables cannot be lambdas."""
@@ -112,5 +128,6 @@ class Fit:
     """By label, for the segments that are known to be a tissue."""
     problems: list[str] = field(default_factory=list)
     """Why the result may not be usable, and what to do about it."""
+    method: Method = field(default_factory=Method)
     anatomy: Anatomy | None = None
     """If the atlas model made the labels."""

@@ -18,11 +18,13 @@ from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.progress import Progress, ProgressCallback
 from napari_ihmrf.results.brain_mask import enclose_brain
+from napari_ihmrf.results.colours import with_names
 from napari_ihmrf.results.correction import Slab, corrected_slabs
 from napari_ihmrf.results.files import save_result
 from napari_ihmrf.results.fit import Fit, Parameters
+from napari_ihmrf.results.lesions import Lesion, fill_lesions, find_lesions
 from napari_ihmrf.results.quality import Quality, assess
-from napari_ihmrf.results.volumes import totals_ml
+from napari_ihmrf.results.volumes import table_lesion_load, totals_ml
 from napari_ihmrf.settings import Extra, Settings
 from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate
 
@@ -62,7 +64,10 @@ class Segmentation:
     is_edited : bool
         Whether it came from `painted` or `merged`, after which the labels may have gaps.
     subject : Subject
-        The channels and the mask, as they were read.
+        The channels and the mask that was asked for, as they were read. In a whole head fewer
+        voxels are labelled: those are `labels > 0`.
+    method : Method
+        What the atlas did, and whether the brain was extracted.
 
     Examples
     --------
@@ -80,7 +85,8 @@ class Segmentation:
     ) -> None:
         self.subject, self.settings, self._fit, self._edits = subject, settings, fit, edits
         self.evidence, self.trace, self.converged = dict(fit.evidence), fit.trace, fit.converged
-        self.is_edited = edits is not None
+        self.is_edited, self.method = edits is not None, fit.method
+        self._lesions_by_label: dict[int, list[Lesion]] = {}
         self._labels = edits.labels if edits else fit.lattice.to_image(fit.labels)
         self._merges = edits.merges if edits else np.arange(256, dtype=np.uint8)
         self._numbers = list(edits.names if edits else range(1, len(fit.volumes) + 1))
@@ -93,7 +99,8 @@ class Segmentation:
     def labels(self) -> LabelArray:
         """ndarray of uint8, on the image's grid: each voxel's segment.
 
-        It is 0 outside the mask, and 1 to `n_segments` by rising mean of the first channel. It is
+        It is 0 outside the mask, and otherwise from 1 to `n_segments`. Named tissues come first, in
+        the order CSF, GM, WM, lesion, and then the rest by rising mean of the first channel. It is
         read-only, since the volumes would not follow a change: edit a copy, and pass it to
         `painted`.
         """
@@ -113,7 +120,7 @@ class Segmentation:
 
     @cached_property
     def names(self) -> list[str]:
-        """list of str: For each segment, "CSF", "GM", "WM", or else "segment 1" and so on."""
+        """list of str: Each segment's: "CSF", "GM", "WM", "lesion", or "segment 5" and so on."""
         known = self._edits.names if self._edits else self._fit.names
         return [known.get(label, neutral_name(label)) for label in self._numbers]
 
@@ -160,13 +167,60 @@ class Segmentation:
     def table(self) -> list[Segment]:
         """list of Segment: Each segment's label, name, volume in mL and intensities."""
         return [
-            row._replace(name=name) for row, name in zip(self._measured, self.names, strict=True)
+            row._replace(lesion_count=len(self.lesions)) if row.name == LESION else row
+            for row in with_names(self._measured, self._names_by_label())
         ]
 
     @property
     def totals_ml(self) -> dict[str, float]:
-        """dict of str to float: In mL, the "total" and, if GM and WM are named, their "brain"."""
+        """dict of str to float: In mL, the "total" and, if the tissues are named, the "brain".
+
+        The brain is GM, WM and lesions.
+        """
         return totals_ml(self.table)
+
+    @property
+    def lesions(self) -> list[Lesion]:
+        """list of Lesion: The 26-connected pieces of the segment "lesion", the largest first.
+
+        Those under 3 mm³ are left out. Each has a `volume_ml` and a `centre`.
+        """
+        if LESION not in self.names:
+            return []
+        # Kept by label, because the dock may rename a segment.
+        label = self._numbers[self.names.index(LESION)]
+        if label not in self._lesions_by_label:
+            voxel_ml = self.subject.grid.voxel_ml
+            self._lesions_by_label[label] = find_lesions(self._labels == label, voxel_ml)
+        return list(self._lesions_by_label[label])
+
+    @property
+    def lesion_ml(self) -> float | None:
+        """float or None: The volume of the segment "lesion", from its fractions, in mL.
+
+        It is 0 for a brain without that segment, and `None` if the tissues are not named.
+        """
+        return table_lesion_load(self.table).volume_ml
+
+    @property
+    def lesion_count(self) -> int | None:
+        """int or None: How many `lesions` there are. It is `None` where `lesion_ml` is."""
+        return table_lesion_load(self.table).number
+
+    @property
+    def lesion_filled(self) -> SiteArray | None:
+        """ndarray of float32, shaped like `labels`, or None: The first channel, lesions filled.
+
+        They take the mean and the noise of the WM round them. Every other voxel is as it was read,
+        bias field included. It is `None` unless WM is named.
+        """
+        if WM not in self.names:
+            return None
+        is_lesion, is_wm = (
+            np.isin(self._labels, [n for n, name in self._names_by_label().items() if name == each])
+            for each in (LESION, WM)
+        )
+        return fill_lesions(self.subject.grid, is_lesion, is_wm, self.settings.seed)
 
     @property
     def problems(self) -> list[str]:
@@ -200,7 +254,7 @@ class Segmentation:
     ) -> "Segmentation":
         """Segment the same image into another number of segments.
 
-        The tissue model reuses its bias field and its model selection. Edits are not carried over.
+        It reuses the fitted atlas and the bias field. Edits are not carried over.
 
         Parameters
         ----------
@@ -302,7 +356,7 @@ class Segmentation:
             It is made if need be.
         extras : collection of str, default ()
             Further outputs: "probabilities", "fractions", "uncertainty", "bias-field", "corrected",
-            "qc" or "dicom-seg".
+            "lesion-filled", "qc" or "dicom-seg".
         overwrite : bool, default False
             Whether to replace earlier outputs. An input is never replaced.
 

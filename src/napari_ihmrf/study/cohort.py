@@ -1,18 +1,19 @@
-"""Puts every scan's segments in columns that mean the same for all, and flags the unusual."""
+"""Puts every scan's segments in columns that mean the same for all, and flags the doubtful."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from napari_ihmrf.anatomy.tissues import TISSUES, brain_volume
+from napari_ihmrf.anatomy.tissues import LESION, TISSUES, brain_volume
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.io.tsv import Cell
+from napari_ihmrf.results.volumes import lesion_load
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.dataset import COLUMNS
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.scan import Scan
-from napari_ihmrf.table import count_in_words
+from napari_ihmrf.table import count_in_words, volume_in_words
 
 # A segment is one of the cohort's if it lies within this share of the way to the next.
 _REACH = 0.25
@@ -22,6 +23,9 @@ _FEWEST_FOR_OUTLIERS = 5
 # For each quality figure: the direction that is bad, and the least SD that it is taken to have.
 _QUALITY = {"contrast": (-1, 0.25), "uncertainty": (1, 0.01), "bias": (1, 0.08)}
 _LEAST_SD_OF_SHARE, _LEAST_SD_OF_LOG_TOTAL = 0.015, 0.05
+# A named brain has been judged on its own. Head size, age and atrophy must not flag it, so it is
+# an outlier only beyond 1.7 times the median volume, or a third of its volume from a median share.
+_BRAINS_LEAST_SD_OF_SHARE, _BRAINS_LEAST_SD_OF_LOG_TOTAL = 0.095, 0.15
 
 
 @dataclass
@@ -53,11 +57,13 @@ class Cohort:
     def __init__(self, rows: list[Row]) -> None:
         self.rows = rows
         self.done = [(row, row.outcome) for row in self.rows if isinstance(row.outcome, Record)]
-        records = [record for _, record in self.done]
-        typical = _typical([record for record in records if not record.edited] or records)
+        records = [_without_lesions(record) for _, record in self.done]
+        fitted = [record for record in records if not record.edited] or records
+        brains = list(filter(_is_brain, fitted))
+        typical = _typical(brains or fitted)
         self.names = typical[0].names if typical else []
-        """Of the usual segments."""
-        self.segments = [*TISSUES, *(name for name in self.names if name not in TISSUES)]
+        """Of the usual segments, apart from lesions."""
+        self.segments = [*TISSUES, *(name for name in self.names if name not in (*TISSUES, LESION))]
         """Those that have a column."""
         self.columns = list(COLUMNS)
         place = self.columns.index("other_ml")
@@ -68,7 +74,7 @@ class Cohort:
             self._pattern = np.median([_standardised(each, each) for each in means], axis=0)
         for row, record in self.done:
             self._place(row, record)
-        self._flag_outliers()
+        self._flag_outliers(are_brains=bool(brains))
 
     def cells(self, row: Row) -> dict[str, Cell]:
         """A row of `volumes.tsv`, by column."""
@@ -83,22 +89,29 @@ class Cohort:
         if isinstance(record, Failure):
             return cells | {"notes": record.cause}
         others = "; ".join(f"{name}: {ml:.6g} mL" for name, ml in row.others.items())
-        return cells | {
-            "n_segments": len(record.names),
-            **{column_name(name): volume for name, volume in volumes.items()},
-            "other_ml": float(sum(row.others.values())),
-            "brain_ml": brain_volume(volumes),
-            "total_ml": sum(record.volumes_ml),
-            **{name: value for name, value in record.quality.items() if name in cells},
-            "mask": record.mask or None,
-            "other_segments": others or None,
-            "notes": " ".join(row.flags + row.notes) or None,
-            "labels": (scan.folder / record.files[0]).as_posix(),
-            "edited": "yes" if record.edited else "no",
-        }
+        return (
+            cells
+            | {
+                "n_segments": len(record.names),
+                **{column_name(name): volume for name, volume in volumes.items()},
+                "other_ml": float(sum(row.others.values())),
+                "brain_ml": brain_volume(volumes),
+                "total_ml": sum(record.volumes_ml),
+                **{name: value for name, value in record.quality.items() if name in cells},
+                "mask": record.mask or None,
+                "other_segments": others or None,
+                "notes": " ".join(row.flags + row.notes) or None,
+                "labels": (scan.folder / record.files[0]).as_posix(),
+                "edited": "yes" if record.edited else "no",
+            }
+            | _lesion_cells(record)
+        )
 
     def _place(self, row: Row, record: Record) -> None:
         """Tissues go by their names, other segments by their brightness, and none by its label."""
+        if LESION in record.names:
+            row.volumes_ml[LESION] = record.volumes_ml[record.names.index(LESION)]
+        record = _without_lesions(record)
         column_of = {name: name for name in record.names if name in TISSUES}
         for name, index in zip(self.names, self._match(record), strict=False):
             if name not in TISSUES and record.names[index] not in TISSUES:
@@ -108,7 +121,15 @@ class Cohort:
                 row.volumes_ml[column_of[name]] = volume
             else:
                 row.others[name] = volume
+        row.flags += record.problems + self._differences(row, record) + record.warnings
 
+    def _differences(self, row: Row, record: Record) -> list[str]:
+        """What keeps a scan's volumes from meaning the same as the others'."""
+        if _is_brain(record):
+            return [
+                f"Its {name} ({volume_in_words(ml)}) is no known tissue, and is not in brain_ml."
+                for name, ml in row.others.items()
+            ]
         flags = []
         if len(record.names) != len(self.names):
             flags.append(
@@ -121,7 +142,7 @@ class Cohort:
             )
         elif row.others and not flags:
             flags.append("Its segments differ from the cohort's.")
-        row.flags += flags + record.warnings
+        return flags
 
     def _match(self, record: Record) -> list[int]:
         """The scan's segment for each of the cohort's, or nothing if any is in doubt."""
@@ -137,13 +158,17 @@ class Cohort:
             matches = _one_each(*(_standardised(m, self._means) for m in (means, self._means)))
         return [int(fitted[index]) for index in matches]
 
-    def _flag_outliers(self) -> None:
+    def _flag_outliers(self, *, are_brains: bool) -> None:
         rows, records = [row for row, _ in self.done], [record for _, record in self.done]
         totals = np.array([sum(record.volumes_ml) or np.nan for record in records])
-        _flag(rows, "total volume", np.log(totals), 0, _LEAST_SD_OF_LOG_TOTAL)
+        least_sd = _BRAINS_LEAST_SD_OF_LOG_TOTAL if are_brains else _LEAST_SD_OF_LOG_TOTAL
+        _flag(rows, "total volume", np.log(totals), 0, least_sd)
+        least_sd = _BRAINS_LEAST_SD_OF_SHARE if are_brains else _LEAST_SD_OF_SHARE
         for name in self.segments:
             volumes = np.array([row.volumes_ml.get(name) for row in rows], float)
-            _flag(rows, f"share of {name}", volumes / totals, 0, _LEAST_SD_OF_SHARE)
+            _flag(rows, f"share of {name}", volumes / totals, 0, least_sd)
+        if are_brains:
+            return
         for name, limits in _QUALITY.items():
             _flag(
                 rows, name, np.array([each.quality.get(name) for each in records], float), *limits
@@ -153,6 +178,29 @@ class Cohort:
 def column_name(segment: str) -> str:
     """For example, "gm_ml" or "segment_2_ml"."""
     return f"{segment.lower().replace(' ', '_')}_ml"
+
+
+def _is_brain(record: Record) -> bool:
+    return set(TISSUES) <= set(record.names)
+
+
+def _without_lesions(record: Record) -> Record:
+    """Some people have lesions and some have none, so they are no ground for comparing scans."""
+    kept = [index for index, name in enumerate(record.names) if name != LESION]
+    if not kept:
+        return record
+    return replace(
+        record,
+        names=[record.names[index] for index in kept],
+        volumes_ml=[record.volumes_ml[index] for index in kept],
+        means=[record.means[index] for index in kept],
+    )
+
+
+def _lesion_cells(record: Record) -> dict[str, Cell]:
+    volumes_ml = dict(zip(record.names, record.volumes_ml, strict=True))
+    volume_ml, count = lesion_load(volumes_ml, record.lesion_count)
+    return {"lesion_ml": volume_ml, "lesion_count": count}
 
 
 def _typical(records: list[Record]) -> list[Record]:

@@ -8,6 +8,7 @@ from typing import Any
 from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.writing import locked, write_files
+from napari_ihmrf.results.lesions import SMALLEST_LESION_MM3
 
 TABLE, REPORT, METHODS = "volumes.tsv", "report.html", "methods.txt"
 _DESCRIPTION = "dataset_description.json"
@@ -16,23 +17,25 @@ COLUMNS = {
     "session_id": "The session's folder.",
     "subject": "The subject as the input names it.",
     "scan": "The input.",
-    "status": "ok, flagged or failed. The notes say why.",
+    "status": "ok (usable), flagged or failed. The notes say why.",
     "n_segments": "The number of segments.",
     "csf_ml": "Cerebrospinal fluid.",
     "gm_ml": "Grey matter.",
     "wm_ml": "White matter.",
     "other_ml": "The segments that belong in no column.",
-    "brain_ml": "Grey and white matter together.",
+    "brain_ml": "Grey matter, white matter and lesions together.",
     "total_ml": "All segments.",
     "count_margin": "The evidence in nats for this count over the best other.",
     "contrast": "The distance between the two most alike segments' means, in pooled SD.",
     "uncertainty": "The share of labels that the model expects to be wrong.",
     "bias": "The span of the bias field: 0.2 runs from 0.9 to 1.1.",
-    "mask": "auto, brain (extracted), file or none.",
+    "mask": "auto, brain (extracted), head, file or none.",
     "other_segments": "Each of the segments in other_ml.",
     "notes": "Why the scan is flagged, or failed.",
     "labels": "The label image.",
     "edited": "yes if the labels were changed after the fit. The volumes are then the edit's.",
+    "lesion_ml": "White-matter lesions. 0 for a brain in which none were found.",
+    "lesion_count": f"The 26-connected lesions of {SMALLEST_LESION_MM3:g} cubic mm or more.",
 }
 _SEGMENT_COLUMNS = {
     "voxels": "How many voxels carry the label.",
@@ -43,7 +46,7 @@ _SEGMENT_COLUMNS = {
 }
 # What BIDS has no name for.
 _IGNORED = [
-    "/volumes.*", f"/{REPORT}", f"/{METHODS}", "*_qc.*", "*_dseg.dcm",
+    "/volumes.*", f"/{REPORT}", f"/{METHODS}", "*_qc.*", "*_dseg.dcm", "*_lesionfilled.nii.gz",
     *(f"*_{suffix}.nii.gz" for suffix in ("fraction", "uncertainty", "biasfield", "corrected")),
 ]  # fmt: skip
 _README = f"""Segmentations made by napari-ihmrf.

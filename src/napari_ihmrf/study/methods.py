@@ -4,20 +4,29 @@ import platform
 from collections import Counter
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 
+from napari_ihmrf.anatomy.tissues import LESION
+from napari_ihmrf.results.lesions import SMALLEST_LESION_MM3
+from napari_ihmrf.settings import Settings
 from napari_ihmrf.study.cohort import Cohort
 from napari_ihmrf.study.recipe import Recipe
+from napari_ihmrf.study.records import Record
 from napari_ihmrf.table import count_in_words
 
-_MODELS = {
-    "tissue": "an infinite hidden Markov random field (Chatzis and Tsechpenakis, 2010) with "
-    "partial-volume mixtures",
-    "ihmrf": "the infinite hidden Markov random field (Chatzis and Tsechpenakis, 2010)",
+_ATLAS = (
+    "a probabilistic whole-head atlas derived from that of SAMSEG (Puonti, Iglesias and Van "
+    "Leemput, NeuroImage, 2016, https://doi.org/10.1016/j.neuroimage.2016.09.011)"
+)
+_IHMRF = "infinite hidden Markov random field (Chatzis and Tsechpenakis, 2010)"
+_INTENSITY_MODELS = {
+    "tissue": f"an {_IHMRF} with partial-volume mixtures",
+    "ihmrf": f"the {_IHMRF}",
     "dp-potts": "the DP-Potts model (Lu, Arbel and Forbes, 2018)",
 }
 _MASKS = {
     "auto": "all but the padding was segmented",
-    "brain": "the brain was extracted by registering the ICBM152 atlas",
+    "brain": "the atlas gave the mask of the brain",
     "head": "the whole head was segmented",
     "file": "a given mask was used",
     "none": "every voxel was segmented",
@@ -25,24 +34,21 @@ _MASKS = {
 
 
 def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
-    """Versions, settings and counts."""
+    """The models that ran, with versions, settings and counts."""
     settings, records = recipe.settings, [record for _, record in cohort.done]
     libraries = ", ".join(f"{name} {version(name)}" for name in ("NumPy", "Numba", "NiBabel"))
-    n_failed = len(cohort.rows) - len(records)
     sentences = [
         f"We segmented {_scans(len(records))} with napari-ihmrf {recipe.version} (Python "
-        f"{platform.python_version()}, {libraries}), which fits {_MODELS[settings.model]} by "
-        "variational Bayes."
+        f"{platform.python_version()}, {libraries})."
     ]
-    if n_failed:
+    if n_failed := len(cohort.rows) - len(records):
         sentences.append(f"A further {_scans(n_failed)} could not be segmented.")
+    if by_atlas := [record for record in records if record.atlas == "labels"]:
+        sentences += _atlas_model(by_atlas, settings)
+    if by_intensity := [record for record in records if record.atlas != "labels"]:
+        sentences += _intensity_model(by_intensity, recipe)
     for mask, count in Counter(record.mask for record in records if record.mask).most_common():
         sentences.append(f"In {_scans(count)} {_MASKS[mask]}.")
-    if n_biased := sum(bool(record.quality.get("bias")) for record in records):
-        sentences.append(f"A smooth multiplicative bias field was removed from {_scans(n_biased)}.")
-    if recipe.priors:
-        source = "The ICBM152 tissue maps" if recipe.priors == ("mni",) else "Probability maps"
-        sentences.append(f"{source} served as spatial priors.")
     if settings.n_segments:
         sentences.append(f"The number of segments was fixed at {settings.n_segments}.")
     elif records:
@@ -51,6 +57,14 @@ def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
         sentences.append(f"The number of segments was inferred for each scan: {found}.")
     summed = "partial-volume fractions" if settings.model == "tissue" else "posterior probabilities"
     sentences.append(f"Volumes are sums of {summed}.")
+    if n_with_lesions := sum(LESION in record.names for record in records):
+        sentences.append(
+            f"White-matter lesions were labelled in {_scans(n_with_lesions)}, and are part of the "
+            f"brain's volume. They were counted as 26-connected components of at least "
+            f"{SMALLEST_LESION_MM3:g} cubic mm."
+        )
+    if n_with_problems := sum(bool(record.problems) for record in records):
+        sentences.append(f"Automatic checks found a problem in {_scans(n_with_problems)}.")
     if n_edited := sum(record.edited for record in records):
         sentences.append(
             f"The labels of {_scans(n_edited)} were then edited, and each voxel that changed its "
@@ -61,6 +75,38 @@ def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
     used = asdict(settings) | {"max_segments": settings.truncation}
     listed = ", ".join(f"{k}={v}" for k, v in used.items() if v is not None and k != "threads")
     return " ".join([*sentences, f"The settings were {listed}."])
+
+
+def _atlas_model(records: list[Record], settings: Settings) -> list[str]:
+    bias = "" if settings.bias_field is False else ", a smooth multiplicative bias field"
+    return [
+        f"In {_scans(len(records))} the model was an {_IHMRF} whose spatial prior was {_ATLAS}.",
+        "After an affine registration, the Gaussian components of the tissues, their "
+        f"partial-volume mixtures{bias} and a nonlinear deformation of the atlas were fitted "
+        "together by variational inference on samples of the voxels.",
+        "Components for atypical, hyperintense tissue were added where the evidence supported "
+        "them, and were taken for lesions if they lay mostly in the atlas's white matter.",
+        "Every voxel was then labelled by mean-field updates of the Markov random field.",
+    ]
+
+
+def _intensity_model(records: list[Record], recipe: Recipe) -> list[str]:
+    model = _INTENSITY_MODELS[recipe.settings.model]
+    sentences = [
+        f"In {_scans(len(records))} the intensities were clustered by fitting {model} by "
+        "variational Bayes."
+    ]
+    if n_biased := sum(bool(record.quality.get("bias")) for record in records):
+        sentences.append(
+            f"A smooth multiplicative bias field was removed from {n_biased:,} of them."
+        )
+    if any(isinstance(each, Path) for each in recipe.priors):
+        sentences.append("Given probability maps served as spatial priors.")
+    if n_registered := sum(bool(record.atlas) for record in records):
+        sentences.append(f"In {n_registered:,} of them the brain was found by fitting {_ATLAS}.")
+    if any(record.atlas == "names" for record in records):
+        sentences.append("Segments were named by their overlap with the tissues of that fit.")
+    return sentences
 
 
 def _scans(count: int) -> str:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from napari_ihmrf.io.writing import Files
 from napari_ihmrf.results.saved import SavedResult
-from napari_ihmrf.settings import Extra
+from napari_ihmrf.settings import MASK_WORDS, Extra
 
 _FORMAT_VERSION = 2
 _PREFIX, _ENDING = ".", "_record.json"
@@ -53,9 +53,14 @@ class Record:
     volumes_ml: list[float] = field(default_factory=list)
     means: list[list[float]] = field(default_factory=list)
     """As fitted. NaN for a segment that an edit has added."""
+    lesion_count: int | None = None
+    """Of the segment "lesion", if there is one."""
     mask: str = ""
     """The kind that was used."""
     quality: dict[str, float | None] = field(default_factory=dict)
+    atlas: str | None = None
+    """What the atlas did, as in `Method`."""
+    problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -102,6 +107,13 @@ def recorded_results(output: Path) -> list[SavedResult]:
         for session in ("", "ses-*/")
         for path in sorted(output.glob(f"sub-*/{session}anat/{_record_name('sub-*')}"))
     ]
+
+
+def mask_kind(asked: str | None, *, brain_extracted: bool) -> str:
+    """What the table's column says of a mask that was given as a word, a path or `None`."""
+    if brain_extracted:
+        return "brain"
+    return "none" if asked is None else asked if asked in MASK_WORDS else "file"
 
 
 def thumbnail_name(stem: str) -> str:

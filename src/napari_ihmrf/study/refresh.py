@@ -10,9 +10,10 @@ from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.writing import has_unfinished_write, locked, write_files
 from napari_ihmrf.results.edits import follow_edits
 from napari_ihmrf.results.saved import SavedResult
-from napari_ihmrf.settings import MASK_WORDS, Settings
+from napari_ihmrf.results.volumes import table_lesion_load
+from napari_ihmrf.settings import Settings
 from napari_ihmrf.study.input_files import stamp
-from napari_ihmrf.study.records import Record, thumbnail_name
+from napari_ihmrf.study.records import Record, mask_kind, thumbnail_name
 from napari_ihmrf.table import Segment
 
 # The table of segments keeps eight digits.
@@ -85,7 +86,9 @@ def _with_edits(record: Record, saved: SavedResult, inputs: Collection[str]) -> 
         # Whatever pictures are there show other labels, so the next run draws them again.
         files = [name for name in saved.files if name != thumbnail_name(saved.stem)]
         record = replace(record, files=files, extras=[])
-    return replace(_with_table(record, saved.table), edited=True)
+    # The result may be another fit, saved from the dock, which has problems of its own.
+    problems = saved.sidecar.get("Problems", record.problems)
+    return replace(_with_table(record, saved.table), edited=True, problems=problems)
 
 
 def _with_table(record: Record, table: list[Segment]) -> Record:
@@ -97,6 +100,7 @@ def _with_table(record: Record, table: list[Segment]) -> Record:
         names=[row.name for row in table],
         numbers=[row.label for row in table],
         volumes_ml=[row.volume_ml for row in table],
+        lesion_count=table_lesion_load(table).number,
         means=[
             list(row.mean)
             if len(row.mean) == len(unknown) and np.isfinite(row.mean).all()
@@ -112,12 +116,15 @@ def _rebuilt(saved: SavedResult) -> Record:
     choices = {f.name: settings[f.name] for f in fields(Settings) if f.name in settings}
     if saved.sidecar:
         choices |= {"threads": None, "version": saved.sidecar["GeneratedBy"][0].get("Version")}
-    mask = settings.get("mask", "") or "none" * ("mask" in settings)
+    method = saved.sidecar.get("Method", {})
+    mask = mask_kind(settings.get("mask"), brain_extracted=method.get("brain_extracted", False))
     record = Record(
         "",
         saved.sources,
         saved.files,
         choices=choices,
-        mask=mask if mask in ("", "none", *MASK_WORDS) else "file",
+        mask=mask if "mask" in settings else "",
+        atlas=method.get("atlas"),
+        problems=saved.sidecar.get("Problems", []),
     )
     return _with_table(record, saved.table) if saved.table else record

@@ -20,7 +20,7 @@ from napari_ihmrf.results.saved import checksum
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.dataset import is_study
 from napari_ihmrf.study.recipe import EXTRAS_OF_EDITS, Recipe
-from napari_ihmrf.study.records import Record, thumbnail_name
+from napari_ihmrf.study.records import Record, mask_kind, thumbnail_name
 from napari_ihmrf.study.refresh import refreshed_record
 from napari_ihmrf.study.scan import Scan
 
@@ -123,7 +123,9 @@ def _draw_edits(job: Job, recipe: Recipe, record: Record) -> Record:
         labels = labels_on_grid(saved.labels, image).astype(np.int64).astype(np.uint8)
     extras = sorted(EXTRAS_OF_EDITS.intersection(recipe.extras))
     files = label_extras(saved.stem, image, labels, saved.table, extras, edited=True)
-    files[thumbnail_name(saved.stem)] = partial(encode_thumbnail, image.channels[0], labels, image)
+    files[thumbnail_name(saved.stem)] = partial(
+        encode_thumbnail, image.channels[0], labels, image, saved.table
+    )
     names = add_files(saved, files, job.protected)
     return replace(record, files=names, extras=sorted({*record.extras, *extras}))
 
@@ -143,7 +145,9 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
         # With a callback, no worker prints that it is compiling.
         result = segment_subject(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
 
-    thumbnail = partial(encode_thumbnail, inputs.channels[0], result.labels, inputs.grid)
+    thumbnail = partial(
+        encode_thumbnail, inputs.channels[0], result.labels, inputs.grid, result.table
+    )
     encoders = output_files(result, recipe.extras, {thumbnail_name(scan.stem): thumbnail})
     # Encoded now, so that little time passes between the last look for edits and the write.
     files = {name: encode() for name, encode in encoders.items()}
@@ -157,7 +161,10 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
         names=result.names,
         volumes_ml=[row.volume_ml for row in result.table],
         means=[list(row.mean) for row in result.table],
-        mask="file" if isinstance(mask, Path) else inputs.keywords["mask"] or "none",
+        lesion_count=result.lesion_count,
+        mask=mask_kind(inputs.keywords["mask"], brain_extracted=result.method.brain_extracted),
+        atlas=result.method.atlas,
+        problems=result.problems,
         quality=result.quality._asdict(),
         warnings=warnings,
         **recipe.origin(scan),

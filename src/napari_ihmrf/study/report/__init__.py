@@ -6,12 +6,13 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from napari_ihmrf.results.colours import palette
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.cohort import Cohort, Row, column_name
 from napari_ihmrf.study.records import thumbnail_name
-from napari_ihmrf.table import label_colour
 
 _ORDER = {"failed": 0, "flagged": 1, "ok": 2}
+_LESIONS = {"lesion_ml": "Lesions (mL)", "lesion_count": "Lesion count"}
 _FIGURES = {
     "total_ml": "Total (mL)",
     "n_segments": "Segments",
@@ -24,7 +25,8 @@ _FIGURES = {
 def render_report(name: str, cohort: Cohort, methods: str) -> str:
     """The page, with the failures first and then the scans with the most flags."""
     volumes = {column_name(each): f"{each} (mL)" for each in cohort.segments}
-    figures = volumes | _FIGURES
+    has_lesions = any(record.lesion_count for _, record in cohort.done)
+    figures = volumes | (_LESIONS if has_lesions else {}) | _FIGURES
     rows = sorted(cohort.rows, key=lambda row: (_ORDER[row.status], -len(row.flags)))
     scans = [_entry(row, cohort, list(figures)) for row in rows]
     environment = Environment(loader=PackageLoader(__name__, "."), autoescape=True)
@@ -48,11 +50,12 @@ def _entry(row: Row, cohort: Cohort, columns: list[str]) -> dict[str, Any]:
     if isinstance(record, Failure):
         return entry | {"notes": [record.cause], "segments": []}
     segments = zip(record.labels, record.names, record.volumes_ml, strict=True)
+    colours = palette(dict(zip(record.labels, record.names, strict=True)))
     picture = thumbnail_name(scan.stem)
     return entry | {
         "notes": row.flags + row.notes,
         "picture": (scan.folder / picture).as_posix() if picture in record.files else None,
-        "segments": [(name, label_colour(label), _rounded(ml)) for label, name, ml in segments],
+        "segments": [(name, colours.get(label), _rounded(ml)) for label, name, ml in segments],
     }
 
 
