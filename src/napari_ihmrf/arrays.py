@@ -39,6 +39,11 @@ def slabs(shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
     return [(*[slice(None)] * axis, slice(i, i + step)) for i in range(0, shape[axis], step)]
 
 
+def chunks(length: int, size: int) -> list[slice]:
+    """Consecutive spans of at most this size."""
+    return [slice(start, start + size) for start in range(0, length, size)]
+
+
 def copy_by_slabs(target: Array, source: Array) -> None:
     """target[...] = source. Between opposite layouts, it is several times quicker."""
     for slab in slabs(source.shape):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from napari_ihmrf.arrays import Array, FloatArray, SiteArray
 from napari_ihmrf.model.kernels.compiled import inner, kernel
+from napari_ihmrf.model.kernels.simd import larger
 
 EXTENT_MM = np.array([192.0, 228.0, 192.0])
 """Of the atlas, towards the right, the front and the top."""
@@ -17,9 +18,9 @@ EXTENT_MM = np.array([192.0, 228.0, 192.0])
 N_MAPS = 16
 """The atlas's maps are padded to this many, so that those of one voxel fill one vector."""
 
-# The weights of a gradient are rounded to multiples of 1 / this, since a sum of whole numbers may
-# be reordered, and so vectorises.
-_WEIGHT_STEPS = 128
+# A gradient's terms are rounded to multiples of 1 / this, since a sum of whole numbers may be
+# reordered, and so vectorises. The limit on the terms keeps that sum within 32 bits.
+_STEPS, _LARGEST_TERM = 256, 2.0**26
 
 
 class Field(NamedTuple):
@@ -34,10 +35,8 @@ class Field(NamedTuple):
         return _interpolate(self.values, np.float32(1 / self.spacing), points)
 
     def weighted_gradient(self, points: SiteArray, weights: SiteArray) -> SiteArray:
-        """Σ_k weights[i, k] ∇field_k at each point i, per mm, for `N_MAPS` uint8 components."""
-        rounded = np.clip(weights * np.float32(_WEIGHT_STEPS), -32767, 32767).astype(np.int16)
-        gradient = _weighted_gradient(self.values, np.float32(1 / self.spacing), points, rounded)
-        return gradient * np.float32(1 / (_WEIGHT_STEPS * self.spacing))
+        """Σ_k weights[i, k] ∇field_k at each point i, per mm."""
+        return _weighted_gradient(self.values, np.float32(1 / self.spacing), points, weights)
 
 
 def grid_shape(spacing: float) -> tuple[int, ...]:
@@ -94,35 +93,40 @@ def _interpolate(values: Array, per_mm: np.float32, points: SiteArray) -> SiteAr
 
 
 @inner
-def _dot(flat: NDArray[np.uint8], start: int, weights: NDArray[np.int16], i: int) -> np.float32:
-    total = np.int32(0)
-    for k in range(N_MAPS):
-        total = np.int32(total + np.int32(flat[np.uintp(start + k)]) * np.int32(weights[i, k]))
-    return np.float32(total)
+def _rounded(term: np.float32) -> np.int32:
+    largest = np.float32(_LARGEST_TERM)
+    return np.int32(-larger(-larger(term, -largest), -largest))
 
 
 @kernel
 def _weighted_gradient(
-    values: NDArray[np.uint8], per_mm: np.float32, points: SiteArray, weights: NDArray[np.int16]
+    values: NDArray[np.uint8], per_mm: np.float32, points: SiteArray, weights: SiteArray
 ) -> SiteArray:
-    nx, ny, nz, _ = values.shape
+    nx, ny, nz, n = values.shape
     flat, out = values.reshape(-1), np.empty((len(points), 3), np.float32)
-    dx, dy, dz = ny * nz * N_MAPS, nz * N_MAPS, N_MAPS
+    dx, dy, dz = np.uintp(ny * nz * n), np.uintp(nz * n), np.uintp(n)
     for i in range(len(points)):
         x, u = _cell(points[i, 0] * per_mm, nx)
         y, v = _cell(points[i, 1] * per_mm, ny)
         z, w = _cell(points[i, 2] * per_mm, nz)
-        a = x * dx + y * dy + z * dz
-        # The four edges of the cell along x: the step along each, and its value at the point.
-        c0, c1 = _dot(flat, a, weights, i), _dot(flat, a + dz, weights, i)
-        c2, c3 = _dot(flat, a + dy, weights, i), _dot(flat, a + dy + dz, weights, i)
-        a += dx
-        s0, s1 = _dot(flat, a, weights, i) - c0, _dot(flat, a + dz, weights, i) - c1
-        s2, s3 = _dot(flat, a + dy, weights, i) - c2, _dot(flat, a + dy + dz, weights, i) - c3
-        c0, c1, c2, c3 = c0 + u * s0, c1 + u * s1, c2 + u * s2, c3 + u * s3
-        out[i, 0] = s0 + v * (s2 - s0) + w * (s1 - s0 + v * (s3 - s1 - s2 + s0))
-        out[i, 1] = c2 - c0 + w * (c3 - c1 - c2 + c0)
-        out[i, 2] = c1 - c0 + v * (c3 - c1 - c2 + c0)
+        first = ((x * ny + y) * nz + z) * n
+        along_x = along_y = along_z = np.int32(0)
+        for k in range(n):
+            # The cell's four edges along x: the value at the start of each, and the step along it.
+            a = np.uintp(first + k)
+            b = a + dx
+            c0, c1 = np.float32(flat[a]), np.float32(flat[a + dz])
+            c2, c3 = np.float32(flat[a + dy]), np.float32(flat[a + dy + dz])
+            s0, s1 = flat[b] - c0, flat[b + dz] - c1
+            s2, s3 = flat[b + dy] - c2, flat[b + dy + dz] - c3
+            c0, c1, c2, c3 = c0 + u * s0, c1 + u * s1, c2 + u * s2, c3 + u * s3
+            weight, twist = weights[i, k] * np.float32(_STEPS), c3 - c1 - c2 + c0
+            slope = s0 + v * (s2 - s0) + w * (s1 - s0 + v * (s3 - s1 - s2 + s0))
+            along_x = np.int32(along_x + _rounded(weight * slope))
+            along_y = np.int32(along_y + _rounded(weight * (c2 - c0 + w * twist)))
+            along_z = np.int32(along_z + _rounded(weight * (c1 - c0 + v * twist)))
+        scale = per_mm / np.float32(_STEPS)
+        out[i, 0], out[i, 1], out[i, 2] = scale * along_x, scale * along_y, scale * along_z
     return out
 
 

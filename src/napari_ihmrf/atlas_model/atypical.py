@@ -8,8 +8,14 @@ import numpy as np
 
 from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import Field, sum_at_nodes
-from napari_ihmrf.arrays import FloatArray, SiteArray
-from napari_ihmrf.atlas_model.components import N_NORMAL, Components, hyperintense_limits
+from napari_ihmrf.arrays import BoolArray, FloatArray, SiteArray
+from napari_ihmrf.atlas_model.components import (
+    CSF,
+    N_NORMAL,
+    Components,
+    hyperintense_limits,
+    is_t1_weighted,
+)
 from napari_ihmrf.atlas_model.expectation import Voxels
 from napari_ihmrf.atlas_model.scan import Sample
 from napari_ihmrf.model import hyperparameters as hyper
@@ -54,6 +60,13 @@ def find_masses(sample: Sample, voxels: Voxels) -> Field | None:
     return Field(region[..., None].astype(np.float32), _LOCAL_MM)
 
 
+def is_bright_on_t2(components: Components) -> BoolArray:
+    """For each atypical component, whether it is hyperintense in a channel that is not T1-like."""
+    means = components.gaussians.mean
+    is_t1 = is_t1_weighted(means)
+    return np.asarray(((means[N_NORMAL:] >= hyperintense_limits(means)) & ~is_t1).any(axis=1))
+
+
 def after_deaths(components: Components, evidence: FloatArray) -> Components:
     """Without the components that the data do not support."""
     kept: list[int] = []
@@ -86,7 +99,7 @@ def after_birth(components: Components, sample: Sample, voxels: Voxels) -> Compo
     return components.with_atypical(densest @ values / densest.sum(), count)
 
 
-def _is_atypical(values: FloatArray | SiteArray, components: Components) -> np.ndarray:
+def _is_atypical(values: FloatArray | SiteArray, components: Components) -> BoolArray:
     """For rows of values: whether each is hyperintense in some channel, and like no component.
 
     What is dark in every channel is fluid, a vessel, iron or calcium, which normal brains have too.
@@ -97,7 +110,9 @@ def _is_atypical(values: FloatArray | SiteArray, components: Components) -> np.n
     rivals = _whiten(components.likelihood().mean[is_rival], components)
     distances = np.square(_whiten(values, components)[:, None] - rivals).sum(axis=-1).min(axis=1)
     is_bright = (values >= hyperintense_limits(means)).any(axis=1)
-    return np.asarray(is_bright & (distances > hyper.ATYPICAL_DISTANCE**2))
+    # Fluid varies more on T2 than its one Gaussian allows for.
+    is_fluid = (values > hyper.FLUID * means[CSF]) & (means[CSF] > hyperintense_limits(means))
+    return np.asarray(is_bright & ~is_fluid.any(axis=1) & (distances > hyper.ATYPICAL_DISTANCE**2))
 
 
 def _whiten(values: FloatArray | SiteArray, components: Components) -> FloatArray:

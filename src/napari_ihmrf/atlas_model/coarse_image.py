@@ -33,12 +33,9 @@ class CoarseImage(NamedTuple):
 
     def at(self, block: tuple[slice, ...]) -> SiteArray:
         """At every voxel of a block, by linear interpolation, and with the first axis fastest."""
-        weights = [_interpolation_weights(*each) for each in zip(self.indices, block, strict=True)]
-        # The axis on which the block is thinnest goes first, which leaves the least to do.
-        image = self.values
-        for axis in sorted(range(3), key=lambda axis: (axis == 2, np.divide(*weights[axis].shape))):
-            image = np.moveaxis(np.tensordot(weights[axis], image.T, (1, 2 - axis)), 0, 2 - axis).T
-        return image
+        x, y, z = (_interpolation_weights(*each) for each in zip(self.indices, block, strict=True))
+        planes = y @ self.values.T.copy() @ x.T
+        return np.asarray(z @ planes.reshape(len(planes), -1)).reshape(-1, *planes.shape[1:]).T
 
 
 def atlas_bounds(to_atlas: FloatArray, shape: tuple[int, ...]) -> tuple[slice, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass
-from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray
+from napari_ihmrf.arrays import BoolArray, FloatArray, IntArray, SiteArray
 from napari_ihmrf.model import gaussians, stick_breaking
 from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model.gaussians import Noise, NormalWishart
@@ -106,7 +106,8 @@ class Components(NamedTuple):
     @property
     def states(self) -> States:
         """The pure components, and then their mixtures."""
-        return make_states(len(self.class_of), _PAIRS)
+        n = len(self.class_of)
+        return make_states(n, _PAIRS + [(WM, k) for k in range(N_NORMAL, n) if hyper.LES_PAIR])
 
     @property
     def noise_covariance(self) -> FloatArray:
@@ -134,7 +135,17 @@ class Components(NamedTuple):
             members = members[np.argsort(-self.counts[members], kind="stable")]
             sticks = stick_breaking.break_sticks(self.counts[members], 1.0, 0.0)
             weights[members] += sticks.log_weights
-        log_weights = state_log_weights(states, np.append(weights, self.pair_log_weights))
+        log_weights = state_log_weights(
+            states,
+            np.concatenate(
+                [
+                    weights,
+                    self.pair_log_weights,
+                    [np.log(hyper.LES_PAIR or 1)]
+                    * (states.component.max() + 1 - len(weights) - len(_PAIRS)),
+                ]
+            ),
+        )
         classes = self.class_of[[states.major, states.minor]]
         if segment_of is not None:
             states = states._replace(major=segment_of[states.major], minor=segment_of[states.minor])
@@ -169,7 +180,7 @@ class Components(NamedTuple):
             counts=counts,
             pure_counts=statistics.inliers[:n_pure],
             class_log_weights=hyper.WEIGHT_FREEDOM * class_log_weights,
-            pair_log_weights=self.pair_log_weights + steps[n_pure:],
+            pair_log_weights=self.pair_log_weights + steps[n_pure : n_pure + len(_PAIRS)],
             mismatch=gaussians.update_mismatch(
                 self.mismatch, self.gaussians, states, likelihood, statistics
             ),
@@ -209,12 +220,25 @@ class Components(NamedTuple):
         dof[[GM, WM]] += hyper.SHARED_NOISE * counts[[GM, WM]].mean()
         dof[CSF] += hyper.CSF_NOISE * counts[CSF]
         covariance = np.array([self.noise_covariance] * len(mean))
+        dof[N_NORMAL:] += hyper.LES_DOF - _WEAK
+        covariance[N_NORMAL:] *= hyper.LES_VAR
         return NormalWishart(mean, np.ones(len(mean)), dof, covariance)
 
 
 def hyperintense_limits(means: FloatArray) -> FloatArray:
-    """For each channel, the value above which tissue is hyperintense."""
-    return np.maximum(hyper.ABOVE_GM * means[GM], hyper.ABOVE_WM * means[WM])
+    """For each channel, the value above which tissue is hyperintense.
+
+    On T2 so is all that holds fluid. Where there is a FLAIR image as well, that decides.
+    """
+    limits = np.maximum(hyper.ABOVE_GM * means[GM], hyper.ABOVE_WM * means[WM])
+    is_t2 = means[CSF] > limits
+    has_flair = np.any(~is_t2 & ~is_t1_weighted(means))
+    return np.where(is_t2 & has_flair, np.inf, limits)
+
+
+def is_t1_weighted(means: FloatArray) -> BoolArray:
+    """For each channel, whether GM is clearly darker than WM."""
+    return np.asarray(means[GM] < hyper.T1_CONTRAST * means[WM])
 
 
 def _constrained(posterior: NormalWishart) -> NormalWishart:
@@ -223,6 +247,9 @@ def _constrained(posterior: NormalWishart) -> NormalWishart:
     darker, brighter = np.sort(mean[[GM, WM]], axis=0)
     # Iron makes the nuclei darker than either tissue on T2, but only disease makes them brighter.
     mean[atlas.NUCLEI] = mean[atlas.NUCLEI].clip(0.6 * darker, 1.05 * brighter)
+    mean[AtlasClass.CHOROID_PLEXUS] = mean[AtlasClass.CHOROID_PLEXUS].clip(
+        max=np.maximum(brighter, mean[CSF])
+    )
     reach = np.abs(mean[GM] - mean[WM]) * hyper.STEM_REACH + 0.02
     mean[AtlasClass.BRAINSTEM] = mean[AtlasClass.BRAINSTEM].clip(mean[WM] - reach, mean[WM] + reach)
     limits = hyperintense_limits(mean)

@@ -6,11 +6,12 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass, Level
-from napari_ihmrf.arrays import FloatArray, SiteArray
+from napari_ihmrf.arrays import FloatArray, SiteArray, chunks
 from napari_ihmrf.atlas_model.bias_field import BiasField
 from napari_ihmrf.atlas_model.components import ATYPICAL, N_CLASSES, N_NORMAL, Components
 from napari_ihmrf.atlas_model.scan import Sample
 from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
+from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model import label_update
 from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.model.label_update import NOTHING, Beliefs, Gaussians, LabelPrior, Statistics
@@ -19,25 +20,15 @@ from napari_ihmrf.model.label_update import NOTHING, Beliefs, Gaussians, LabelPr
 _CHUNK = 8192
 
 
-class Totals(NamedTuple):
-    """Sums over the sample."""
-
-    expected: FloatArray
-    """The count of each state that the prior alone expects."""
-    padded: FloatArray
-    """For each class, its voxels in the padding, and all its voxels."""
-    log_likelihood: FloatArray
-
-
 class Voxels(NamedTuple):
-    """A row for each voxel of the sample."""
+    """A row for each of the sample's voxels that has values."""
 
-    forces: SiteArray
-    """The gradient of its log-likelihood in the deformation."""
-    bias_gradients: SiteArray
-    """That in each channel's log bias field."""
-    bias_curvatures: SiteArray
     corrected: SiteArray
+    """Its values without the bias field."""
+    log_likelihoods: SiteArray
+    bias_gradients: SiteArray
+    """Of that, in each channel's log bias field."""
+    bias_curvatures: SiteArray
     outliers: SiteArray
     """The probability that it is brain tissue which no component explains."""
     atypical_priors: SiteArray
@@ -51,8 +42,13 @@ class Expectation(NamedTuple):
     """The result of one label update."""
 
     statistics: Statistics
-    totals: Totals
+    expected: FloatArray
+    """The count of each state that the prior alone expects."""
     voxels: Voxels
+    forces: SiteArray
+    """The gradient of each voxel's log-likelihood in the deformation. The padding comes last."""
+    padded_counts: FloatArray
+    """The number of each class's voxels that lie in the padding."""
 
 
 def update_labels(
@@ -64,84 +60,55 @@ def update_labels(
     executor: Executor,
 ) -> Expectation:
     """No two voxels of a sample are neighbours, so the MRF has no term here."""
-    model = (
-        level,
-        spatial_prior,
-        components,
-        bias,
-        components.likelihood(),
-        components.label_prior(),
-    )
-    spans = (slice(start, start + _CHUNK) for start in range(0, len(sample.places), _CHUNK))
-    parts = executor.map(lambda span: _update_chunk(sample.part(span), *model), spans)
-    statistics, totals, voxels = (zip(*each, strict=True) for each in zip(*parts, strict=True))
-    return Expectation(
-        Statistics(*(np.sum(each, axis=0) for each in statistics)),
-        Totals(*(np.sum(each, axis=0) for each in totals)),
-        Voxels(*map(np.concatenate, voxels)),
-    )
-
-
-def _update_chunk(
-    sample: Sample,
-    level: Level,
-    spatial_prior: SpatialPrior,
-    components: Components,
-    bias: BiasField,
-    likelihood: Gaussians,
-    label_prior: LabelPrior,
-) -> Expectation:
-    places, is_padding = sample.places, sample.is_padding
-    deformed = spatial_prior.registration.deform(places)
-    priors = spatial_prior.at(level, places, deformed)
+    likelihood, label_prior = components.likelihood(), components.label_prior()
+    by_class = np.eye(N_CLASSES, dtype=np.float32)[:, components.class_of]
     padded = spatial_prior.padded.astype(np.float32)[:, None]
 
-    # First, what being padding or not says of each voxel's class.
-    given_padding = priors * np.where(is_padding, padded, 1 - padded)
-    given_padding[ATYPICAL, is_padding] = 0
-    given_padding /= given_padding.sum(axis=0)
-    surprise = given_padding - priors / priors.sum(axis=0)
+    def update_seen(span: slice) -> tuple[Statistics, FloatArray, Voxels, SiteArray]:
+        places = sample.places[span]
+        deformed = spatial_prior.registration.deform(places)
+        priors = spatial_prior.at(level, places, deformed)
+        unpadded, values = priors * (1 - padded), sample.values[:, span] / bias.at(places)
+        local, weights = np.log(unpadded), np.isfinite(values).all(axis=0).astype(np.float32)
+        after, log_evidence, statistics = _infer(values, weights, local, likelihood, label_prior)
+        before, log_z, expected = _infer(values[:1], weights, local, _flat(likelihood), label_prior)
+        log_likelihoods = log_evidence - log_z
+        # The derivative in each class's prior: of the values, and of not being padding.
+        slopes = by_class @ (after - before) / priors
+        slopes += (1 - padded) / unpadded.sum(axis=0) - 1 / priors.sum(axis=0)
+        unexplained = np.minimum(np.exp(np.float32(likelihood.log_floor) - log_likelihoods), 1)
+        gradients, curvatures = _bias_derivatives(values, after, 1 - unexplained, components)
+        grey_matter = priors[AtlasClass.CORTEX] + priors[atlas.NUCLEI].sum(axis=0)
+        voxels = Voxels(
+            values.T,
+            log_likelihoods,
+            gradients.T,
+            curvatures.T,
+            unexplained * before[atlas.BRAIN].sum(axis=0) * weights,
+            priors[ATYPICAL],
+            after[N_NORMAL:].T,
+            grey_matter / priors[atlas.BRAIN].sum(axis=0),
+        )
+        return statistics, expected.sites, voxels, spatial_prior.gradient(level, deformed, slopes)
 
-    # Then what its values say, if it has any.
-    seen = np.flatnonzero(~is_padding)
-    corrected = sample.values / bias.at(places)
-    values = corrected.take(seen, axis=1)
-    local = np.log(priors.take(seen, axis=1) * (1 - padded))
-    is_complete = np.isfinite(values).all(axis=0).astype(np.float32)
-    fractions, log_evidence, statistics = _infer(
-        values, is_complete, local, likelihood, label_prior
-    )
-    before, log_normaliser, expected = _infer(
-        values[:1], is_complete, local, _flat(likelihood), label_prior
-    )
-    log_density = log_evidence - log_normaliser
-    by_class = np.eye(N_CLASSES, dtype=np.float32)[:, components.class_of]
-    surprise[:, seen] += by_class @ (fractions - before)
-    given_padding[:, seen] = by_class @ fractions
+    def update_padding(span: slice) -> tuple[FloatArray, SiteArray]:
+        places = sample.padding[span]
+        deformed = spatial_prior.registration.deform(places)
+        priors = spatial_prior.at(level, places, deformed)
+        odds = padded / (padded.T @ priors)
+        forces = spatial_prior.gradient(level, deformed, odds - 1 / priors.sum(axis=0))
+        return np.einsum("tn,tn->t", priors, odds).astype(float), forces
 
-    def at_voxels(rows: SiteArray) -> SiteArray:
-        spread = np.zeros((len(places), *rows.shape[:-1]), np.float32)
-        spread[seen] = rows.T
-        return spread
-
-    unexplained = np.minimum(np.exp(np.float32(likelihood.log_floor) - log_density), 1)
-    gradients, curvatures = _bias_derivatives(values, fractions, 1 - unexplained, components)
-    brain = priors[atlas.BRAIN].sum(axis=0)
-    voxels = Voxels(
-        spatial_prior.gradient(level, deformed, surprise / priors),
-        at_voxels(gradients),
-        at_voxels(curvatures),
-        corrected.T,
-        at_voxels(unexplained * before[atlas.BRAIN].sum(axis=0) * is_complete),
-        priors[ATYPICAL],
-        at_voxels(fractions[N_NORMAL:]),
-        (priors[AtlasClass.CORTEX] + priors[atlas.NUCLEI].sum(axis=0)) / brain,
+    seen = executor.map(update_seen, chunks(len(sample.places), _CHUNK))
+    padding = executor.map(update_padding, chunks(len(sample.padding), _CHUNK))
+    statistics, expected, voxels, forces = zip(*seen, strict=True)
+    return Expectation(
+        Statistics(*(np.sum(each, axis=0) for each in zip(*statistics, strict=True))),
+        np.sum(expected, axis=0),
+        Voxels(*map(np.concatenate, zip(*voxels, strict=True))),
+        np.concatenate([*forces, *(each for _, each in padding)]),
+        sum((counts for counts, _ in padding), np.zeros(N_CLASSES)),
     )
-    counts = np.array(
-        [given_padding @ is_padding.astype(np.float32), given_padding.sum(axis=1)], float
-    )
-    totals = Totals(expected.sites, counts, np.array([log_density.sum(dtype=float), len(seen)]))
-    return Expectation(statistics, totals, voxels)
 
 
 def _infer(
@@ -171,17 +138,13 @@ def _flat(likelihood: Gaussians) -> Gaussians:
 def _bias_derivatives(
     values: SiteArray, fractions: SiteArray, inlying: SiteArray, components: Components
 ) -> tuple[SiteArray, SiteArray]:
-    """Only normal intracranial tissue speaks for the bias field."""
-    normal, posterior = fractions[atlas.INTRACRANIAL], components.gaussians
-    means = posterior.mean[atlas.INTRACRANIAL].T.astype(np.float32)
-    variances = np.diagonal(posterior.covariance[atlas.INTRACRANIAL], 0, 1, 2).T.astype(np.float32)
+    """Only normal GM and WM speak for the bias field. CSF's many mixtures would mislead it."""
+    normal, posterior = fractions[atlas.BRAIN], components.gaussians
+    means = posterior.mean[atlas.BRAIN].T.astype(np.float32)
+    variances = np.diagonal(posterior.covariance[atlas.BRAIN], 0, 1, 2).T.astype(np.float32)
     share = normal.sum(axis=0) + np.float32(1e-6)
     predicted = means @ normal / share
-    weights = (
-        inlying
-        * share**2
-        / (variances @ normal + np.float32(1e-9))
-        * predicted
-        * np.isfinite(values)
-    )
-    return weights * np.nan_to_num(values - predicted), weights * predicted
+    weights = inlying * share**hyper.BIAS_PURE / (variances @ normal + np.float32(1e-9)) * predicted
+    residuals = values - posterior.mean.T.astype(np.float32) @ fractions
+    weights[np.isnan(residuals)] = residuals[np.isnan(residuals)] = 0
+    return weights * residuals, weights * predicted

@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass
-from napari_ihmrf.arrays import SiteArray
+from napari_ihmrf.arrays import SiteArray, chunks
 from napari_ihmrf.atlas_model.components import ATYPICAL, N_CLASSES
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.segments import Segments
@@ -64,7 +64,6 @@ def observe(
         if scan.is_stripped:
             # Whoever stripped the scan has said that what is left is inside the skull.
             priors[AtlasClass.OUTER_CSF] += priors[atlas.EXTRACRANIAL].sum(axis=0)
-            priors[atlas.EXTRACRANIAL] = 1e-30
         # Outside a mass, atypical tissue is a lesion only as far as it lies in WM.
         in_wm = priors[AtlasClass.WHITE_MATTER] + priors[AtlasClass.WM_HYPOINTENSITIES]
         priors[ATYPICAL] *= np.minimum(in_wm, 1) ** hyper.MRF_WM
@@ -76,7 +75,7 @@ def observe(
             values[:, span][:, is_padding] = head.model.components.air[:, None]
         log_priors[:, span] = pack_log_weights(logs)
 
-    executor.map(fill, (slice(start, start + _CHUNK) for start in range(0, len(lattice), _CHUNK)))
+    executor.map(fill, chunks(len(lattice), _CHUNK))
     return Observed(values, log_priors)
 
 

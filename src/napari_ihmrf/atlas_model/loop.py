@@ -8,7 +8,7 @@ from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.atlas_model import atypical
 from napari_ihmrf.atlas_model.bias_field import BiasField
-from napari_ihmrf.atlas_model.components import N_NORMAL, Components
+from napari_ihmrf.atlas_model.components import MASS, N_NORMAL, Components
 from napari_ihmrf.atlas_model.expectation import Expectation, Voxels, update_labels
 from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample
 from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
@@ -50,16 +50,20 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
         for iteration in range(stage.n_iterations):
             report("Fitting the atlas", 0.7)
             labels = update_labels(sample, stage.atlas_level, *model, executor)
-            trace.append(float(np.divide(*labels.totals.log_likelihood)))
+            trace.append(float(labels.voxels.log_likelihoods.mean(dtype=float)))
             model = _update(model, scan, sample, labels, settings, executor)
             # A new component has two iterations to find its voxels before it is judged.
             if iteration % 2 == 0 and stage is not hyper.STAGES[-1]:
                 components = atypical.after_deaths(
                     model.components, atypical.evidence(sample, labels.voxels)
                 )
-                model = model._replace(
-                    components=atypical.after_birth(components, sample, labels.voxels)
-                )
+                voxels = labels.voxels
+                if len(trace) == 1:
+                    # Normal tissue has not yet had the time to widen over a heavy load of lesions.
+                    voxels = voxels._replace(
+                        outliers=np.minimum(voxels.atypical_priors / hyper.LESION_IN_WM, 1) ** 2
+                    )
+                model = model._replace(components=atypical.after_birth(components, sample, voxels))
 
     model, evidence = _with_masses_apart(model, sample, labels.voxels)
     return HeadFit(scan, model, trace, evidence)
@@ -74,7 +78,9 @@ def _with_masses_apart(
     parts = np.hstack([voxels.atypical * (1 - in_mass), voxels.atypical * in_mass])
     evidence = atypical.evidence(sample, voxels._replace(atypical=parts))
     components = model.components.with_masses(list(range(N_NORMAL, len(model.components.class_of))))
-    kept = np.flatnonzero(evidence > 0)
+    # What is bright only on T1, as fat and vessels are, is no WM lesion.
+    is_possible = atypical.is_bright_on_t2(components) | (components.class_of[N_NORMAL:] == MASS)
+    kept = np.flatnonzero((evidence > 0) & is_possible)
     components = components.keeping((N_NORMAL + kept).tolist())
     return HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias), evidence[
         kept
@@ -82,11 +88,10 @@ def _with_masses_apart(
 
 
 def _start(scan: Scan, sample: Sample, to_atlas: FloatArray) -> HeadModel:
-    seen = ~sample.is_padding
-    priors = atlas.class_probabilities("medium", sample.places[seen])
+    priors = atlas.class_probabilities("medium", sample.places)
     return HeadModel(
         SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped),
-        Components.from_atlas(sample.values[:, seen], priors, scan.rounding),
+        Components.from_atlas(sample.values, priors, scan.rounding),
         BiasField.flat(len(scan.channels)),
     )
 
@@ -100,16 +105,17 @@ def _update(
     executor: Executor,
 ) -> HeadModel:
     """Every part of the model, from one label update."""
-    (spatial_prior, components, bias), (statistics, totals, voxels) = model, labels
+    (spatial_prior, components, bias), voxels = model, labels.voxels
     registration = spatial_prior.registration
-    force_sums = registration.force_sums(sample.places, voxels.forces)
+    force_sums = registration.force_sums(np.vstack([sample.places, sample.padding]), labels.forces)
     registration = registration.updated(force_sums, sample.voxel_mm3)
-    components = components.updated(components.likelihood(), statistics, totals.expected)
+    components = components.updated(components.likelihood(), labels.statistics, labels.expected)
     if settings.bias_field is not False:
         bias = bias.updated(sample.places, voxels.bias_gradients, voxels.bias_curvatures)
     # If stripping were learnt, the skull could take its place inside the mask.
     padded = spatial_prior.padded
     if not scan.is_stripped:
-        padded = np.clip((totals.padded[0] + 0.01) / (totals.padded[1] + 1), 1e-4, 0.999)
+        seen = np.bincount(components.class_of, components.counts, len(padded))
+        padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
     spatial_prior = SpatialPrior(registration, padded, atypical.coherence(sample, voxels))
     return HeadModel(spatial_prior, components, bias)

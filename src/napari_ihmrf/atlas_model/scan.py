@@ -55,16 +55,11 @@ class Sample(NamedTuple):
     places: SiteArray
     """A row for each, in the atlas's millimetres before the deformation."""
     values: SiteArray
-    """A column for each. The padding has 0."""
-    is_padding: BoolArray
+    """A column for each."""
+    padding: SiteArray
+    """The places of further voxels, which lie in the padding and so have no values."""
     voxel_mm3: float
     """The volume of the atlas that each stands for."""
-
-    def part(self, span: slice) -> "Sample":
-        """Some consecutive voxels."""
-        return Sample(
-            self.places[span], self.values[:, span], self.is_padding[span], self.voxel_mm3
-        )
 
 
 def describe_scan(channels: Sequence[Array], content: BoolArray, to_atlas: FloatArray) -> Scan:
@@ -103,8 +98,9 @@ def draw_sample(scan: Scan, to_atlas: FloatArray, mm: float, rng: np.random.Gene
     indices = nearest_voxels(points, to_atlas, scan.content.shape)[0]
     values = scan.standardise([channel[*indices.T] for channel in scan.channels])
     is_padding = ~scan.content[*indices.T] | np.isnan(values[0])
-    values[:, is_padding] = 0
-    return Sample(transform(to_atlas, indices), values, is_padding, mm**3)
+    places = transform(to_atlas, indices)
+    seen = np.flatnonzero(~is_padding)
+    return Sample(places[seen], values.take(seen, axis=1), places[is_padding], mm**3)
 
 
 @cache

@@ -14,7 +14,7 @@ from napari_ihmrf.atlas_model.components import ATYPICAL, GM, MASS, N_CLASSES, W
 from napari_ihmrf.model import hyperparameters as hyper
 
 # Keeps a logarithm finite.
-_IMPOSSIBLE = np.float32(1e-7)
+_IMPOSSIBLE = np.float32(1e-12)
 
 
 class SpatialPrior(NamedTuple):

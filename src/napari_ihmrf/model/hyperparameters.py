@@ -81,6 +81,10 @@ ATYPICAL_DISTANCE = 2.5
 ABOVE_GM = 1.15
 ABOVE_WM = 1.3
 """In some channel it must be this many times as bright as GM and as WM. Less is their own spread."""
+T1_CONTRAST = 0.91
+"""A channel is T1-weighted if GM is darker than this share of WM."""
+FLUID = 0.8
+"""What has this share of CSF's intensity on T2 is fluid."""
 INDEPENDENT_MM3 = 50.0
 """Coarsening: this much tissue counts as one independent voxel in a component's evidence."""
 COMPONENT_PENALTY = 10.0
@@ -94,7 +98,7 @@ ATYPICAL_WEIGHT = 0.7
 """Likewise for the prior of atypical tissue."""
 MRF_MIXTURE_WEIGHT = 0.5
 """The weight of each pair's partial volumes in the MRF."""
-MRF_CLASS = 0.0
+MRF_CLASS = 0.5
 MRF_PAIR = 0.0
 SETTLED = 0.004
 """The sweeps end when a voxel's fractions move by less than this, on average."""
@@ -104,3 +108,7 @@ MASS_SHARE_IN_GM = 0.25
 """A body of atypical tissue that is this large, and this much in GM's place, is no WM lesion."""
 STEM_REACH = 0.3
 MRF_WM = 1.0
+BIAS_PURE = 4
+LES_PAIR = 0.3
+LES_DOF = 20.0
+LES_VAR = 1.0
