@@ -6,7 +6,7 @@ positions, sizes and orientations are scored, and the best are refined by Gauss-
 
 import itertools
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +24,17 @@ from napari_ihmrf.progress import report
 
 _VOXEL_MM = 3.0
 _N_BINS = 12
+_SHADING_MM = 30
 # For each class of the atlas: ventricles, outer CSF, GM, WM, skull, soft tissue or air.
 _GROUP_OF_CLASS = [0, 1, 2, 3, 2, 2, 3, 3, 3, 0, 4, 5, 6]
-_N_GROUPS = 7
+_OUTER_CSF, _SKULL, _N_GROUPS = 1, 4, 7
+# The histogram of what has been stripped away.
+_EMPTY = np.float32([[0.989]] + [[0.001]] * (_N_BINS - 1))
 _GROUPS = np.zeros((N_MAPS, _N_GROUPS), np.float32)
 _GROUPS[range(len(_GROUP_OF_CLASS)), _GROUP_OF_CLASS] = 1
 
-# A typical head against the atlas, and a whole head's intracranial space against the head itself.
-_TYPICAL_SIZE, _INSIDE_HEAD = 0.93, 0.75
+# The size of a typical intracranial space against the atlas's, its head's and its brain's.
+_TYPICAL_SIZE, _INSIDE_HEAD, _BRAIN_TO_SKULL = 0.93, 0.75, 1.05
 # Wide enough for an infant, and for an array whose voxel size was not given.
 _SIZES = (0.33, 2.5)
 _PITCHES = (0.0, -0.4, 0.4)
@@ -39,6 +42,8 @@ _SEARCH_STEP_MM, _MOST_CENTRES = 12, 1500
 # Below this height in the atlas lie the face and the neck, which vary too much to be matched.
 _FACE_MM = 53
 _LEAST_IN_VIEW = 0.3
+# With this score for its anatomy, a fit need not be compared with other orientations.
+_SURELY_A_BRAIN = 0.08
 
 _UPRIGHT = [euler2mat(x=pitch) for pitch in _PITCHES]
 # The atlas is symmetric, so the 24 rotations of a cube also serve a mirrored scan.
@@ -57,6 +62,8 @@ class AffineFit(NamedTuple):
     """4 × 4, from the scan's millimetres to the atlas's."""
     information: float
     """The mutual information in nats, times the share of the atlas that is in view."""
+    anatomy: float = 0.0
+    """See `_anatomy_score`."""
 
 
 class _Thumbnail(NamedTuple):
@@ -88,13 +95,15 @@ def find_brain(
     best, most = None, hyper.LEAST_ANATOMY
     searches = [_UPRIGHT, _ANY_WAY_UP] if oriented else [_ANY_WAY_UP]
     # Further channels seldom show a brain that the first two do not.
-    for channel, rotations in itertools.product(channels[:2], searches):
-        thumbnail = _thumbnail(channel, content, affine)
-        fit = thumbnail and _register(thumbnail, rotations, executor)
-        if thumbnail and fit and (score := _anatomy_score(thumbnail, fit.to_atlas)) > most:
-            best, most = fit.to_atlas @ affine, score
-        if most > 2 * hyper.LEAST_ANATOMY:
-            break
+    for channel in channels[:2]:
+        if (thumbnail := _thumbnail(channel, content, affine)) is None:
+            continue
+        for rotations in searches:
+            fit = _register(thumbnail, rotations, executor)
+            if fit and fit.information > hyper.LEAST_INFORMATION and fit.anatomy > most:
+                best, most = fit.to_atlas @ affine, fit.anatomy
+            if most > _SURELY_A_BRAIN:
+                return best
     return best
 
 
@@ -120,10 +129,22 @@ def _thumbnail(channel: Array, content: BoolArray, affine: FloatArray) -> _Thumb
         part = tuple(map(slice, start, stops, factors))
         with np.errstate(invalid="ignore", over="ignore"):
             scaled = ((channel[part] - low) / (high - low)).astype(np.float32)
-        total += np.fmin(np.fmax(scaled, 0), 1) * content[part]
+        total += np.fmin(np.fmax(scaled, 0), 3) * content[part]
     to_source = from_matvec(np.diag(factors.astype(float)), [np.mean(each) for each in offsets])
     total /= np.prod(list(map(len, offsets)))
-    return _Thumbnail(np.ascontiguousarray(total), affine @ to_source)
+    return _without_shading(_Thumbnail(np.ascontiguousarray(total), affine @ to_source))
+
+
+def _without_shading(thumbnail: _Thumbnail) -> _Thumbnail:
+    """Divide by the level of the tissue nearby, since a coil's field can exceed any contrast."""
+    values = thumbnail.values
+    # Each voxel counts by its own brightness, so that air does not lower the level.
+    moments = np.array([values, values**2])
+    for length, mm in zip(values.shape, voxel_sizes(thumbnail.affine), strict=True):
+        distances = np.subtract.outer(range(length), range(length)) * mm / _SHADING_MM
+        moments = np.tensordot(moments, np.exp(-(distances**2) / 2, dtype=np.float32), (1, 0))
+    level = np.maximum(moments[1] / (moments[0] + np.float32(1e-6)), np.float32(0.1))
+    return thumbnail._replace(values=np.minimum(values / (np.float32(1.5) * level), 1))
 
 
 def _size(n_voxels: float, affine: FloatArray) -> float:
@@ -134,6 +155,7 @@ def _size(n_voxels: float, affine: FloatArray) -> float:
 def _register(
     thumbnail: _Thumbnail, rotations: list[FloatArray], executor: Executor
 ) -> AffineFit | None:
+    """The best fit, as a whole head or as a stripped brain."""
     from scipy.ndimage import gaussian_filter  # slow to import
 
     report("Finding the brain", 0.1)
@@ -144,26 +166,25 @@ def _register(
     sigma = 2.5 * min(size, 1) / voxel_sizes(thumbnail.affine)
     blurred = thumbnail._replace(values=gaussian_filter(thumbnail.values, sigma, truncate=2.5))
     centroid = foreground.mean(axis=0, keepdims=True)
-    # A head of the usual size anywhere; a stripped brain of any size; a whole head of any size.
-    guesses = (
-        (_TYPICAL_SIZE, _possible_centres(thumbnail)),
-        (size, centroid),
-        (_INSIDE_HEAD * size, centroid),
-    )
-    fits = executor.map(
-        lambda start: _best_centre(blurred, start[0] * start[1][0], start[1][1]),
-        itertools.product(rotations, guesses),
-    )
     breadth = 1 if rotations is _UPRIGHT else 3
-    for n_kept, image, n_points, level, stiffness in (
-        (6 * breadth, blurred, 2000, "coarse", 3.0),
-        (2 * breadth, thumbnail, 3000, "coarse", 1.0),
-        (1, thumbnail, 12000, "medium", 1.0),
-    ):
-        kept = sorted(fits, key=lambda fit: -fit.information)[:n_kept]
-        arguments = image, _head_points(n_points), level, stiffness
-        fits = executor.map(lambda fit, rest=arguments: _refine(fit, *rest), kept)  # type: ignore[misc]
-    return fits[0]
+
+    def best_of(guesses: list[tuple[float, FloatArray]], *, is_stripped: bool) -> AffineFit:
+        fits = [_best_centre(blurred, scale * rotation, centres) for rotation in rotations for scale, centres in guesses]
+        for n_kept, image, n_points, level, stiffness in (
+            (3 * len(guesses) * breadth, blurred, 2000, "coarse", 3.0),
+            (len(guesses) * breadth, thumbnail, 3000, "coarse", 1.0),
+            (1, thumbnail, 8000, "medium", 1.0),
+        ):
+            refine = partial(_refine, image, _head_points(n_points), level, stiffness, is_stripped)
+            fits = executor.map(refine, sorted(fits, key=lambda fit: -fit.information)[:n_kept])
+        return fits[0]._replace(anatomy=_anatomy_score(thumbnail, fits[0].to_atlas))
+
+    # A head is of the usual size and anywhere in view, or else it fills the foreground.
+    heads = [(_TYPICAL_SIZE, _possible_centres(thumbnail)), (_INSIDE_HEAD * size, centroid)]
+    hypotheses = [partial(best_of, heads, is_stripped=False), partial(best_of, [(_BRAIN_TO_SKULL * size, centroid)], is_stripped=True)]
+    head, stripped = executor.map(lambda register: register(), hypotheses)
+    # A stripped brain also fits as a head with a black scalp, but a head never fits as stripped.
+    return stripped if stripped.anatomy > 0.6 * head.anatomy else head
 
 
 @cache
@@ -232,7 +253,7 @@ def _mutual_information(
 
 
 def _refine(
-    fit: AffineFit, thumbnail: _Thumbnail, points: SiteArray, level: Level, stiffness: float
+    thumbnail: _Thumbnail, points: SiteArray, level: Level, stiffness: float, is_stripped: bool, fit: AffineFit
 ) -> AffineFit:
     """Alternate between each group's histogram of intensities and the twelve parameters."""
     to_atlas = fit.to_atlas
@@ -250,6 +271,10 @@ def _refine(
             joint = priors * histograms[bins]
             histograms = members @ (joint / (joint @ np.ones((_N_GROUPS, 1), np.float32)))
             histograms = (histograms + 3 * overall) / (histograms.sum(axis=0) + 3)
+            if is_stripped:
+                # Otherwise the skull could settle on the outer cortex.
+                histograms[:, _SKULL:] = _EMPTY
+                histograms[:, _OUTER_CSF] = (histograms[:, _OUTER_CSF] + _EMPTY[:, 0]) / 2
         density = np.einsum("ig,ig->i", priors, histograms[bins])
         weights = (histograms @ _GROUPS.T)[bins] / density[:, None]
         forces = atlas.atlas_maps(level).weighted_gradient(points, weights) / atlas.FULL
@@ -285,7 +310,7 @@ def _anatomy_score(thumbnail: _Thumbnail, to_atlas: FloatArray) -> float:
 
     Any bright ball fits the atlas's outline. Only a brain has its ventricles and white matter.
     """
-    points = _head_points(12000)
+    points = _head_points(8000)
     points = points[atlas.depth().at(points)[:, 0] > 6]
     values, _, in_view = thumbnail.at(points, to_atlas)
     if in_view.mean() < _LEAST_IN_VIEW or not np.ptp(values):

@@ -76,9 +76,11 @@ class Registration(NamedTuple):
 
 @cache
 def _relative_stiffness(spacing: float) -> SiteArray:
-    ventricles = atlas.class_probabilities("coarse", grid_points(spacing))[:, AtlasClass.VENTRICLES]
-    softening = np.float32(1 - hyper.VENTRICLE_STIFFNESS) * np.minimum(3 * ventricles, 1)
-    return np.asarray(1 - softening, np.float32).reshape(grid_shape(spacing))
+    priors = atlas.class_probabilities("coarse", grid_points(spacing))
+    ventricles = np.minimum(3 * priors[:, AtlasClass.VENTRICLES], 1)
+    nuclei = np.minimum(3 * priors[:, atlas.NUCLEI].sum(axis=1), 1) * (1 - ventricles)
+    stiffness = 1 + (hyper.VENTRICLE_STIFFNESS - 1) * ventricles + (hyper.NUCLEI_STIFFNESS - 1) * nuclei
+    return np.asarray(stiffness, np.float32).reshape(grid_shape(spacing))
 
 
 def _solve(

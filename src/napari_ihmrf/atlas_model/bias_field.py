@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import Field, grid_points, grid_shape, sum_at_nodes
 from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray
 from napari_ihmrf.model import hyperparameters as hyper
@@ -41,6 +42,18 @@ class BiasField(NamedTuple):
     def at(self, places: SiteArray) -> SiteArray:
         """A row for each channel, and a column for each place."""
         return np.exp(self.log_field.at(places).T, order="C")
+
+    def fitted_to_atlas(self, places: SiteArray, values: SiteArray, priors: SiteArray) -> Self:
+        """A first estimate, from the voxels that the atlas takes for WM, before any are labelled."""
+        held = np.flatnonzero(priors[:, AtlasClass.WHITE_MATTER] > 0.6)
+        places, logs, bias = places[held], np.log(np.maximum(values[:, held].T, 0.01)), self
+        for _ in range(6):
+            residuals = logs - bias.log_field.at(places)
+            residuals = np.nan_to_num(residuals - np.nanmedian(residuals, axis=0), nan=9)
+            # Robust weights, since some of those voxels are CSF or lesion.
+            weights = 1 / (1 + np.square(residuals / (3 * np.median(abs(residuals), axis=0) + 1e-3))) ** 2
+            bias = bias.updated(places, weights * residuals / hyper.OVER_RELAXATION, weights)
+        return bias
 
     def updated(self, places: SiteArray, gradients: SiteArray, curvatures: SiteArray) -> Self:
         """One Gauss-Newton step, from each voxel's derivatives in each channel's log field.

@@ -49,6 +49,7 @@ _PAIRS = [
 ]
 # The number of voxels that the priors count as, where the data should decide.
 _WEAK = 20.0
+_START_VOXELS = 8000
 
 
 class Components(NamedTuple):
@@ -65,28 +66,29 @@ class Components(NamedTuple):
     mismatch: float
     """Between the channels: see `expected_gaussians`."""
     noise: Noise
+    purest_csf: FloatArray
+    """For each channel, about the most extreme value in the ventricles."""
 
     @classmethod
     def from_atlas(cls, values: SiteArray, priors: SiteArray, rounding: FloatArray) -> Self:
         """Start each from the intensities at which the atlas is surest of its class."""
-        order = np.argsort(values, axis=1)
-        ordered = np.take_along_axis(values, order, axis=1)
 
         def quantile(atlas_class: int, share: float) -> FloatArray:
-            mass = np.cumsum(
-                (priors[order, atlas_class] ** 3 + 1e-9) * np.isfinite(ordered), axis=1
-            )
-            return np.array(
-                [y[np.searchsorted(m, share * m[-1])] for y, m in zip(ordered, mass, strict=True)],
-                float,
-            )
+            weights = priors[:, atlas_class] ** 3
+            held = np.flatnonzero(weights >= weights.max() / 20)
+            held = held[:: len(held) // _START_VOXELS + 1]
+            found = np.nanquantile(values[:, held], share, 1, method="inverted_cdf", weights=np.broadcast_to(weights[held] + 1e-9, (len(values), len(held))))
+            return np.nan_to_num(found.astype(float), nan=1.0)
 
         starts = [(each, 0.5) for each in range(AtlasClass.SKULL)]
         starts += [(each, share) for each, shares in _EXTRACRANIAL.items() for share in shares]
         mean = np.array([quantile(*start) for start in starts])
         # Small ventricles fill little of the atlas's, so pure CSF lies at one end of what is there.
-        is_bright = quantile(CSF, 0.25) + quantile(CSF, 0.75) > 2 * mean[GM]
-        mean[CSF] = np.where(is_bright, quantile(CSF, 0.95), quantile(CSF, 0.05))
+        darker, brighter = np.sort(mean[[GM, WM]], axis=0)
+        is_bright = quantile(CSF, 0.95) - brighter > darker - quantile(CSF, 0.05)
+        # A tumour can brighten the ventricles' place, but not the sulci too.
+        is_bright &= quantile(AtlasClass.OUTER_CSF, 0.8) > brighter
+        mean[CSF] = np.where(is_bright, quantile(CSF, 1 - hyper.CSF_Q), quantile(CSF, hyper.CSF_Q))
         variance = ((quantile(WM, 0.75) - quantile(WM, 0.25)) / 1.35) ** 2 + 1e-4
         covariance = np.array([np.diag(variance)] * len(mean))
         covariance[AtlasClass.SKULL :] = 0.04 * np.eye(len(values))
@@ -101,6 +103,7 @@ class Components(NamedTuple):
             np.full(len(_PAIRS), np.log(hyper.MIXTURE_WEIGHT)),
             0.05,
             Noise(np.maximum(rounding, 0.01) ** 2 / 4, float(log_floor)),
+            mean[CSF].copy(),
         )
 
     @property
@@ -176,7 +179,7 @@ class Components(NamedTuple):
         class_log_weights = self.class_log_weights.copy()
         class_log_weights[atlas.INTRACRANIAL] += steps[atlas.INTRACRANIAL]
         return self._replace(
-            gaussians=_with_shared(_constrained(posterior)),
+            gaussians=_with_shared(_constrained(posterior, self.purest_csf)),
             counts=counts,
             pure_counts=statistics.inliers[:n_pure],
             class_log_weights=hyper.WEIGHT_FREEDOM * class_log_weights,
@@ -241,9 +244,12 @@ def is_t1_weighted(means: FloatArray) -> BoolArray:
     return np.asarray(means[GM] < hyper.T1_CONTRAST * means[WM])
 
 
-def _constrained(posterior: NormalWishart) -> NormalWishart:
+def _constrained(posterior: NormalWishart, purest_csf: FloatArray) -> NormalWishart:
     """Keep the small classes near GM and WM, and the atypical components away from them."""
     mean = posterior.mean.copy()
+    # Where the ventricles are slits, their Gaussian would drift into the tissue beside them.
+    reach = hyper.CSF_REACH * np.maximum(np.sqrt(np.diag(posterior.covariance[WM])), 0.1 * purest_csf)
+    mean[CSF] = mean[CSF].clip(purest_csf - reach, purest_csf + reach)
     darker, brighter = np.sort(mean[[GM, WM]], axis=0)
     # Iron makes the nuclei darker than either tissue on T2, but only disease makes them brighter.
     mean[atlas.NUCLEI] = mean[atlas.NUCLEI].clip(0.6 * darker, 1.05 * brighter)

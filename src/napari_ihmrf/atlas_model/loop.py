@@ -40,15 +40,17 @@ class HeadFit(NamedTuple):
 def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Executor) -> HeadFit:
     """Start from an affine registration, and iterate on ever denser samples of the voxels."""
     rng = np.random.default_rng(settings.seed)
-    samples = [draw_sample(scan, to_atlas, stage.sample_mm, rng) for stage in hyper.STAGES]
-    model, trace = _start(scan, samples[0], to_atlas), []
-    for stage, sample in zip(hyper.STAGES, samples, strict=True):
+    sample = draw_sample(scan, to_atlas, hyper.STAGES[-1].sample_mm, rng)
+    model, trace = _start(scan, sample, to_atlas, settings), []
+    for stage in hyper.STAGES:
         registration = model.spatial_prior.registration.on_grid(stage.node_mm)
         model = model._replace(
             spatial_prior=model.spatial_prior._replace(registration=registration)
         )
         for iteration in range(stage.n_iterations):
             report("Fitting the atlas", 0.7)
+            # A new sample each time, so that the noise of one is not fitted, but averaged away.
+            sample = draw_sample(scan, to_atlas, stage.sample_mm, rng)
             labels = update_labels(sample, stage.atlas_level, *model, executor)
             trace.append(float(labels.voxels.log_likelihoods.mean(dtype=float)))
             model = _update(model, scan, sample, labels, settings, executor)
@@ -87,12 +89,15 @@ def _with_masses_apart(
     ]
 
 
-def _start(scan: Scan, sample: Sample, to_atlas: FloatArray) -> HeadModel:
+def _start(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
     priors = atlas.class_probabilities("medium", sample.places)
+    bias = BiasField.flat(len(scan.channels))
+    if settings.bias_field is not False:
+        bias = bias.fitted_to_atlas(sample.places, sample.values, priors)
     return HeadModel(
         SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped),
-        Components.from_atlas(sample.values, priors, scan.rounding),
-        BiasField.flat(len(scan.channels)),
+        Components.from_atlas(sample.values / bias.at(sample.places), priors, scan.rounding),
+        bias,
     )
 
 

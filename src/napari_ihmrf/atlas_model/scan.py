@@ -14,8 +14,8 @@ from napari_ihmrf.model.standardise import informative_channels
 
 # Samples reach this far outside the intracranial space, which takes in the skull and the scalp.
 _REACH_MM = 12
-# In a stripped scan, most of the skull and the scalp is this near to the background's value.
-_EMPTY, _MOSTLY = 0.03, 0.7
+# In a stripped scan, most of the scalp's place is this near to the background's value.
+_EMPTY, _MOSTLY = 0.03, 0.6
 # Values are clipped here: squares of wilder ones would swamp float32 sums.
 _LIMIT = 25.0
 
@@ -81,9 +81,9 @@ def describe_scan(channels: Sequence[Array], content: BoolArray, to_atlas: Float
     scale = np.where(median > zero, median - zero, brightest - zero + 1e-30)
     padding = np.array([channels[c].flat[0] for c in used], float)
     is_empty = ~has_content | (np.abs(raw[used[0]] - padding[0]) < _EMPTY * scale[0])
-    outside = priors[:, [AtlasClass.SKULL, AtlasClass.SOFT_TISSUE]]
-    is_stripped = bool(np.all(is_empty @ outside > _MOSTLY * outside.sum(axis=0)))
-    if is_stripped and has_content @ outside.sum(axis=1) > (1 - _MOSTLY) * outside.sum():
+    scalp = priors[:, AtlasClass.SOFT_TISSUE]
+    is_stripped = bool(is_empty @ scalp > _MOSTLY * scalp.sum())
+    if is_stripped and has_content @ scalp > scalp.sum() / 2:
         content = content & _solid_part(channels[used[0]], padding[0], scale[0])
     steps = (np.diff(np.unique(row[np.isfinite(row)])) for row in brain[used])
     rounding = np.array([np.median(each) if len(each) else 0 for each in steps]) / scale

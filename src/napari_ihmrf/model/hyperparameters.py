@@ -28,19 +28,21 @@ STAGES = (
 OVER_RELAXATION = 1.6
 """Each update is made with the labels held still, which makes it too short by about this much."""
 
-LEAST_ANATOMY = 0.04
+LEAST_INFORMATION = 0.2
+"""The mutual information, in nats, between the atlas and a head. Real scans give 0.3 or more."""
+LEAST_ANATOMY = 0.03
 """The share of the variance in a brain that the atlas must explain. Other objects give 0.01."""
 
-MEMBRANE = 0.5
+MEMBRANE = 1.5
 """The deformation's cost of stretching, in nats per mm³ for a unit gradient."""
-BENDING = 100.0
+BENDING = 40.0
 """Its cost of bending. A softer atlas follows noise, and misplaces the deep nuclei."""
 VENTRICLE_STIFFNESS = 0.1
 """The share of that cost which holds round the ventricles, whose volume varies twentyfold."""
 
 BIAS_DEGREE = 4
 """Of the log bias field's polynomial."""
-BIAS_PENALTY = 0.003
+BIAS_PENALTY = 0.01
 """On the polynomial's coefficients when the field is weak, or it would absorb anatomy."""
 BIAS_SCALE = 0.05
 """The SD of a log field beyond which that penalty falls away, as a heavy-tailed prior's does."""
@@ -49,19 +51,19 @@ STRAY_TISSUE = 0.003
 """The probability of CSF, cortex or WM where the atlas expects another intracranial class."""
 STRAY_WM = 0.01
 """That of WM within GM, whose folds no atlas can match."""
-BRAINSTEM_GM = 0.1
+BRAINSTEM_GM = 0.2
 """That of GM in the brainstem and the diencephalon, whose nuclei the atlas does not draw."""
 STRAY_HYPOINTENSITY = 0.005
 """That of WM which looks like GM, anywhere in WM."""
 OUTLIER_DENSITY = 5e-4
 """The likelihood of a value that no Gaussian explains, for one channel."""
 
-STRIPPED_CSF = 0.8
+STRIPPED_CSF = 0.5
 """The share of the CSF outside the brain that skull stripping removes."""
 
 MIXTURE_WEIGHT = 0.7
 """The weight, against a pure class's 1, at which the partial volumes of each pair start."""
-WEIGHT_FREEDOM = 0.9
+WEIGHT_FREEDOM = 0.7
 """Each iteration keeps this share of a class's log weight, which holds it near the atlas's."""
 SHARED_NOISE = 0.03
 """The prior that GM and WM are equally noisy counts as this share of their voxels."""
@@ -106,9 +108,12 @@ SETTLED = 0.004
 MASS_ML = 5.0
 MASS_SHARE_IN_GM = 0.25
 """A body of atypical tissue that is this large, and this much in GM's place, is no WM lesion."""
-STEM_REACH = 0.3
+STEM_REACH = 0.15
 MRF_WM = 1.0
-BIAS_PURE = 4
+BIAS_PURE = 6
 LES_PAIR = 0.3
 LES_DOF = 20.0
 LES_VAR = 1.0
+CSF_Q = 0.02
+CSF_REACH = 1.5
+NUCLEI_STIFFNESS = 8.0
