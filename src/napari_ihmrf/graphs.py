@@ -19,7 +19,7 @@ from napari_ihmrf.progress import ProgressCallback, reporting_to
 from napari_ihmrf.results.fit import Parameters
 from napari_ihmrf.settings import Settings
 
-_FOR_IMAGES = {"connectivity", "bias_field", "features", "superpixels"}
+_FOR_IMAGES = {"coregister", "connectivity", "bias_field", "features", "superpixels"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -22,6 +22,7 @@ def segment_volume(
     spacing: float | Sequence[float] | None = None,
     channel_axis: int | None = None,
     only_slice: Sequence[int] | None = None,
+    coregister: bool = Settings.coregister,
     model: Model = Settings.model,
     n_segments: int | None = Settings.n_segments,
     max_segments: int | None = Settings.max_segments,
@@ -58,6 +59,9 @@ def segment_volume(
         The axis along which the source holds its channels, if it does. There may be up to 32.
     only_slice : (int, int) or None, default None
         An axis and an index, both from 0, to segment that slice alone, in 2D.
+    coregister : {True, False}, default True
+        Whether to register further channels rigidly to the first. One that is already aligned is
+        not moved. `False` leaves each where its header puts it.
     model : {"tissue", "ihmrf", "dp-potts"}, default "tissue"
         "tissue" models partial volume and a bias field. "ihmrf" and "dp-potts" are the published
         models [1]_ [2]_, which keep too many or too few classes on real scans.
@@ -111,7 +115,7 @@ def segment_volume(
     InputWarning
         If an input was read, but its header or the files beside it should be checked.
     ResampledWarning
-        If a mask or channel had to be interpolated.
+        If a mask, or a channel that was not registered, had to be interpolated.
     WholeHeadWarning
         If "auto" met a whole head, whose segments are not the brain's tissues.
 
@@ -129,6 +133,7 @@ def segment_volume(
     ['CSF', 'GM', 'WM']
     """
     settings = Settings(
+        coregister=coregister,
         model=model,
         n_segments=n_segments,
         max_segments=max_segments,
@@ -145,7 +150,11 @@ def segment_volume(
     arguments = source, mask, series, spacing, channel_axis, only_slice, priors
     with reporting_to(progress):
         report("Reading and masking", 0)
-        subject = interruptible(partial(read_subject, *arguments, threads=settings.threads))
+        subject = interruptible(
+            partial(
+                read_subject, *arguments, coregister=settings.coregister, threads=settings.threads
+            )
+        )
     return segment_subject(subject, settings, progress)
 
 

@@ -40,6 +40,9 @@ class Settings:
 
     Parameters
     ----------
+    coregister : {True, False}, default True
+        Whether to register further channels rigidly to the first. One that is already aligned is
+        not moved. `False` leaves each where its header puts it.
     model : {"tissue", "ihmrf", "dp-potts"}, default "tissue"
         "tissue" models partial volume and a bias field. "ihmrf" and "dp-potts" are the published
         models, which keep too many or too few classes on real scans.
@@ -86,6 +89,12 @@ class Settings:
     9
     """
 
+    coregister: bool = _setting(
+        True,
+        "Whether to register further channels rigidly to the first. One that is already aligned "
+        "is not moved.",
+        choices=(True, False),
+    )
     model: Model = _setting(
         "tissue",
         "'tissue' models partial volume and a bias field. 'ihmrf' and 'dp-potts' are the "

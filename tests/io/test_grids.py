@@ -50,7 +50,7 @@ def test_a_mask_on_another_grid_is_resampled_and_said_to_be(phantom, scan):
 
 def test_voxels_that_a_channel_does_not_reach_get_no_label(phantom, scan):
     with pytest.warns(ResampledWarning, match="Image 2"):
-        labels = segment_volume([scan, nib.load(scan).slicer[:25]]).labels
+        labels = segment_volume([scan, nib.load(scan).slicer[:25]], coregister=False).labels
     assert np.mean(labels[:25] == phantom.labels[:25]) > 0.999
     assert not labels[25:].any()
 

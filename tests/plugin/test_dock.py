@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QInputDialog, QMessageBox
 
 from napari_ihmrf import load_volume, segment_volume
 from napari_ihmrf.cli import main
+from napari_ihmrf.errors import collecting_warnings
 from napari_ihmrf.phantoms import make_phantom
 from napari_ihmrf.progress import Reporter
 from tests.dicom_files import write_series
@@ -224,6 +225,28 @@ def test_further_images_are_channels_in_any_axis_order(viewer, dock, press, wait
     np.testing.assert_array_equal(
         dock.results.current.result.fractions, segment_volume(paths).fractions
     )
+
+
+@pytest.mark.parametrize(
+    ("shift", "setting", "outcome"),
+    [(0, "on", "moved"), (0, "off", "not tried"), (2, "on", "not tried")],
+)
+def test_a_channel_is_registered_unless_placed_by_hand(
+    viewer, dock, tmp_path, shift, setting, outcome
+):
+    image = make_phantom((40, 44, 36)).image
+    for name, values in ("a.nii", image), ("b.nii", np.roll(image, 2, axis=0)):
+        nib.save(nib.Nifti1Image(values, np.eye(4)), tmp_path / name)
+    first, second = (
+        viewer.open(tmp_path / name, plugin="napari-ihmrf")[0] for name in ("a.nii", "b.nii")
+    )
+    second.translate = second.translate + shift
+    dock.form.image.value = first
+    dock.form.channels.value = [second]
+    dock.form.settings.coregister.value = setting
+    with collecting_warnings([]):
+        subject, _ = dock.form.request().read()
+    assert subject.registrations[1].outcome == outcome
 
 
 FLAT = make_phantom((50, 60), layout="cells", n_channels=3)

@@ -54,12 +54,19 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     for setting in fields(Settings):
         choices = [str(c).lower() for c in setting.metadata.get("choices", ()) if c is not None]
         default = "" if setting.default is None else f" Default: {setting.default}."
+        parsing: dict[str, Any] = (
+            {"action": argparse.BooleanOptionalAction}
+            if setting.type is bool
+            else {
+                "type": partial(parse_setting, setting.name),
+                "metavar": "{" + ",".join(choices) + "}" if choices else "N",
+            }
+        )
         group.add_argument(
             "--" + setting.name.replace("_", "-"),
-            type=partial(parse_setting, setting.name),
             default=setting.default,
-            metavar="{" + ",".join(choices) + "}" if choices else "N",
             help=setting.metadata["help"] + default,
+            **parsing,
         )
 
 

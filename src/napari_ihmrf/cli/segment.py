@@ -82,6 +82,7 @@ def run(options: argparse.Namespace) -> int:
             options.channel_axis,
             options.only_slice,
             options.priors,
+            coregister=settings.coregister,
             threads=settings.threads,
         )
         check_folder(inputs, folder, options.extras, overwrite=options.overwrite)

@@ -1,16 +1,20 @@
 """Brings masks and further channels onto the first channel's grid."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray
 from napari_ihmrf.errors import InputError, ResampledWarning, warn
+from napari_ihmrf.io.itk import on_one_thread
 from napari_ihmrf.io.volume import Volume
+from napari_ihmrf.progress import checkpoint
 
 # Grids are the same if no voxel is displaced by more than this share of its size.
 _TOLERANCE = 0.01
+_VOXELS_PER_SLAB = 2**19
 
 
 def same_grid(one: Volume, other: Volume) -> bool:
@@ -21,15 +25,38 @@ def same_grid(one: Volume, other: Volume) -> bool:
     )
 
 
-def channels_on_grid(volume: Volume, grid: Volume, role: str) -> list[Array]:
-    """A volume's channels on a grid, linearly interpolated, and NaN where they do not reach."""
-    return _on_grid(volume.channels, volume, grid, role, order=1)
+def same_lattice(volume: Volume, grid: Volume) -> bool:
+    """Whether a volume's voxels are the grid's, though reordered, cropped or padded."""
+    return _whole_voxel_map(_index_map(volume, grid), grid) is not None
+
+
+def check_overlap(volume: Volume, grid: Volume, role: str) -> None:
+    """Refuse a volume that reaches no voxel of the grid."""
+    # One voxel that fills the volume's field of view stands for all of its own.
+    to_whole = np.diag([*np.reciprocal(_in_3d(volume.shape), dtype=float), 1.0])
+    to_whole[:3, 3] = (to_whole.diagonal()[:3] - 1) / 2
+    whole = np.ones((1, 1, 1), np.uint8)
+    slabs = _slabs(whole, to_whole @ _index_map(volume, grid), _in_3d(grid.shape), order=0)
+    if not any(slab.any() for slab in slabs):
+        raise InputError(
+            f"{role} and the image do not overlap in space. Register one to the other first."
+        )
+
+
+def channels_on_grid(
+    volume: Volume, grid: Volume, role: str, *, quiet: bool = False
+) -> list[Array]:
+    """A volume's channels on a grid, linearly interpolated, and NaN where they do not reach.
+
+    `quiet` is for an affine that registration has confirmed, which needs no `ResampledWarning`.
+    """
+    return _on_grid(volume.channels, volume, grid, role, order=1, quiet=quiet)
 
 
 def mask_on_grid(volume: Volume, grid: Volume) -> BoolArray:
     """Where a volume is neither 0 nor NaN, on a grid, by nearest neighbour."""
     inside = np.any([(channel != 0) & (channel == channel) for channel in volume.channels], axis=0)
-    return _on_grid([inside], volume, grid, "The mask", order=0)[0]
+    return _on_grid([inside.view(np.uint8)], volume, grid, "The mask", order=0)[0].view(np.bool_)
 
 
 def labels_on_grid(volume: Volume, grid: Volume) -> Array:
@@ -38,7 +65,13 @@ def labels_on_grid(volume: Volume, grid: Volume) -> Array:
 
 
 def _on_grid(
-    arrays: list[Array], volume: Volume, grid: Volume, role: str, order: Literal[0, 1]
+    arrays: list[Array],
+    volume: Volume,
+    grid: Volume,
+    role: str,
+    order: Literal[0, 1],
+    *,
+    quiet: bool = False,
 ) -> list[Array]:
     if not (volume.oriented and grid.oriented):
         if _in_3d(volume.shape) != _in_3d(grid.shape):
@@ -48,51 +81,72 @@ def _on_grid(
             )
         return [array.reshape(grid.shape) for array in arrays]
 
-    arrays = [array.reshape(_in_3d(volume.shape)) for array in arrays]
-    to_source, shape = _index_map(volume, grid), _in_3d(grid.shape)
-    reordering = np.rint(to_source)
-    steps = reordering[:3, :3]
-    if (
-        np.array_equal(steps @ steps.T, np.eye(3))
-        and _displacement(to_source - reordering, grid) < _TOLERANCE
-    ):
-        axes, signs = np.abs(steps).argmax(axis=0), steps.sum(axis=0).astype(int)
-        views = [
-            a.transpose(axes)[tuple(slice(None, None, sign) for sign in signs)] for a in arrays
-        ]
-        if views[0].shape == shape and np.array_equal(
-            reordering[axes, 3], (signs < 0) * np.subtract(shape, 1)
-        ):
-            return [view.reshape(grid.shape) for view in views]
+    to_source = _index_map(volume, grid)
+    views = [view for array in arrays if (view := _reordered(array, to_source, grid)) is not None]
+    if views:
+        return views
 
-    from scipy.ndimage import affine_transform  # slow to import
-
-    whole = np.ones(arrays[0].shape, np.uint8)
-    covered = (
-        affine_transform(whole, to_source, output_shape=shape, order=0, mode="grid-constant") > 0
-    )
-    if not covered.any():
-        raise InputError(
-            f"{role} and the image do not overlap in space. Register one to the other first."
+    check_overlap(volume, grid, role)
+    if not quiet:
+        warn(
+            f"{role} lies on another grid, and was resampled onto the image's through their "
+            "affines.",
+            ResampledWarning,
         )
-    message = (
-        f"{role} lies on another grid, and was resampled onto the image's through their affines."
-    )
-    warn(message, ResampledWarning)
-    resampled = (
-        affine_transform(
-            a.astype(np.float32) if order else a,
-            to_source,
-            output_shape=shape,
-            order=order,
-            mode="nearest",
-        )
-        for a in arrays
-    )
     return [
-        (np.where(covered, a, np.nan) if order else a * covered).reshape(grid.shape)
-        for a in resampled
+        np.concatenate([*_slabs(array, to_source, _in_3d(grid.shape), order)], axis=2).reshape(
+            grid.shape
+        )
+        for array in arrays
     ]
+
+
+def _whole_voxel_map(to_source: FloatArray, grid: Volume) -> FloatArray | None:
+    """An index map rounded, if it only swaps, flips and shifts the axes by whole voxels."""
+    rounded = np.rint(to_source)
+    steps = rounded[:3, :3]
+    is_permutation = np.array_equal(steps @ steps.T, np.eye(3))
+    return (
+        rounded
+        if is_permutation and _displacement(to_source - rounded, grid) < _TOLERANCE
+        else None
+    )
+
+
+def _reordered(array: Array, to_source: FloatArray, grid: Volume) -> Array | None:
+    """A view of the array on the grid, if swapping and flipping its axes is all that it takes."""
+    if (reordering := _whole_voxel_map(to_source, grid)) is None:
+        return None
+    steps, shape = reordering[:3, :3], _in_3d(grid.shape)
+    axes, signs = np.abs(steps).argmax(axis=0), steps.sum(axis=0).astype(int)
+    flips = tuple(slice(None, None, sign) for sign in signs)
+    view = array.reshape(_in_3d(array.shape)).transpose(axes)[flips]
+    origin = (signs < 0) * np.subtract(shape, 1)
+    if view.shape == shape and np.array_equal(reordering[axes, 3], origin):
+        return view.reshape(grid.shape)
+    return None
+
+
+def _slabs(
+    array: Array, to_source: FloatArray, shape: tuple[int, ...], order: Literal[0, 1]
+) -> Iterator[Array]:
+    """The array resampled, a few slices of the last axis at a time so that it can be cancelled."""
+    import SimpleITK as sitk  # noqa: N813  (slow to import)
+
+    values = array.astype(np.float32, copy=False) if order else array
+    image = sitk.GetImageFromArray(values.reshape(_in_3d(array.shape)).T)
+    resampler = on_one_thread(sitk.ResampleImageFilter())
+    resampler.SetTransform(
+        sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
+    )
+    resampler.SetInterpolator(sitk.sitkLinear if order else sitk.sitkNearestNeighbor)
+    resampler.SetDefaultPixelValue(np.nan if order else 0)
+    n_slices = max(_VOXELS_PER_SLAB // (shape[0] * shape[1]), 1)
+    for first in range(0, shape[2], n_slices):
+        checkpoint()
+        resampler.SetOutputOrigin((0, 0, first))
+        resampler.SetSize((*shape[:2], min(n_slices, shape[2] - first)))
+        yield sitk.GetArrayFromImage(resampler.Execute(image)).T
 
 
 def _in_3d(shape: tuple[int, ...]) -> tuple[int, ...]:

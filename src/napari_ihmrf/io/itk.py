@@ -23,6 +23,16 @@ _META_DIRECTIONS = re.compile(r"^\s*(TransformMatrix|Rotation|Orientation)\s*=",
 _META_HEADER_LENGTH = 2**16
 
 
+def on_one_thread(process: Any) -> Any:
+    """Limit a SimpleITK filter, so that its sums do not depend on the machine's cores.
+
+    SimpleITK's global limit would change other callers' filters too.
+    """
+    process.SetNumberOfThreads(1)
+    process.SetNumberOfWorkUnits(1)
+    return process
+
+
 def file_entries(path: Path) -> list[Entry]:
     """The volumes in a file."""
     import SimpleITK as sitk  # noqa: N813  (slow to import)

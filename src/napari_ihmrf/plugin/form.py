@@ -54,8 +54,17 @@ class Request:
             shown, index = self.shown_slice
             axis, flipped = (each[shown] for each in placement.orientation)
             only_slice = axis, placement.volume.shape[axis] - 1 - index if flipped else index
+        coregister = [
+            self.settings.coregister and not each.is_moved_against(self.image)
+            for each in self.channels
+        ]
         inputs = read_subject(
-            volumes, mask, only_slice=only_slice, priors=self.priors, threads=self.settings.threads
+            volumes,
+            mask,
+            only_slice=only_slice,
+            priors=self.priors,
+            coregister=coregister,
+            threads=self.settings.threads,
         )
         # A layer that was edited, rescaled or moved has lost its path, but keeps its name.
         layers = [self.image, *self.channels]

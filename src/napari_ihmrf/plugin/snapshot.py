@@ -87,12 +87,10 @@ class Snapshot:
         """
         to_image = np.linalg.solve(image.to_world, self.to_world)
         own, other = self._scan_placement(), image._scan_placement()
-        if own and other:
-            initial = np.linalg.solve(other.initial_to_world, own.initial_to_world)
-            if np.allclose(to_image, initial, atol=1e-4):
-                if np.allclose(image.to_world, other.initial_to_world):
-                    return self.place().volume
-                to_image = np.linalg.solve(other.affine, own.affine)
+        if own and other and not self.is_moved_against(image):
+            if np.allclose(image.to_world, other.initial_to_world):
+                return self.place().volume
+            to_image = np.linalg.solve(other.affine, own.affine)
         volume = Volume(self._values(), placement.affine @ to_image, self.is_rgb)
         if placement.volume.oriented:
             return volume
@@ -104,6 +102,16 @@ class Snapshot:
             else channels_on_grid(volume, grid, f"'{self.name}'")
         )
         return Volume(np.stack(arrays, axis=-1), grid.affine, has_channels=True, oriented=False)
+
+    def is_moved_against(self, image: "Snapshot") -> bool:
+        """Whether the user has moved, turned or rescaled one layer against the other."""
+        to_image = np.linalg.solve(image.to_world, self.to_world)
+        own, other = self._scan_placement(), image._scan_placement()
+        if own and other:
+            initial = np.linalg.solve(other.initial_to_world, own.initial_to_world)
+            return not np.allclose(to_image, initial, atol=1e-4)
+        # Other readers keep no record of where a layer began, but start equal grids in one place.
+        return self.shape == image.shape and not np.allclose(to_image, np.eye(4), atol=1e-4)
 
     def _values(self) -> Array:
         """Without a colour picture's opacity."""

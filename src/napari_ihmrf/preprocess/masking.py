@@ -39,7 +39,11 @@ def one_slice(shape: tuple[int, ...], place: Sequence[int]) -> BoolArray:
 
 def unpadded_voxels(channels: Sequence[Array], *, is_picture: bool) -> BoolArray:
     """The voxels that differ from the value, if any, that solidly fills the corners."""
-    corners = itertools.product(*({0, length - 1} for length in channels[0].shape))
+    corners = list(itertools.product(*({0, length - 1} for length in channels[0].shape)))
+    # A channel that registration has moved may no longer reach the corners.
+    channels = [
+        channel for channel in channels if all(np.isfinite(channel[each]) for each in corners)
+    ] or channels
     values = Counter(tuple(channel[corner] for channel in channels) for corner in corners)
     (padding, count), *others = values.most_common(2)
     # In a colour picture, a white sky fills two corners.

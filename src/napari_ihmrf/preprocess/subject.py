@@ -16,6 +16,7 @@ from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.names import output_stem
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.memory import MOST_CHANNELS, check_voxels
+from napari_ihmrf.preprocess.coregistration import Registration, align_channels
 from napari_ihmrf.preprocess.masking import one_slice
 from napari_ihmrf.preprocess.regions import Regions
 from napari_ihmrf.progress import checkpoint
@@ -29,7 +30,10 @@ class Subject:
     """Channels and a mask on the grid of the first source."""
 
     volumes: list[Volume]
+    registrations: list[Registration]
+    """How each of the volumes was placed on the first."""
     channels: list[Array]
+    """NaN where they do not reach."""
     mask: BoolArray
     priors: list[Array]
     is_whole_head: bool
@@ -43,6 +47,18 @@ class Subject:
     def grid(self) -> Volume:
         """The first source."""
         return self.volumes[0]
+
+    @property
+    def channel_sources(self) -> list[Volume]:
+        """Each channel's volume as registered, whose spacing and affine show any thick slices."""
+        pairs = zip(self.volumes, self.registrations, strict=True)
+        return [each.placed(volume) for volume, each in pairs for _ in volume.channels]
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """A sentence, with what to do, for each volume that could not be registered."""
+        found = (each.problem(f"Image {n}") for n, each in enumerate(self.registrations, 1))
+        return tuple(filter(None, found))
 
     @property
     def is_rgb(self) -> bool:
@@ -70,10 +86,14 @@ def read_subject(
     only_slice: Sequence[int] | None = None,
     priors: Any = None,
     *,
+    coregister: bool | Sequence[bool] = True,
     threads: int | None = None,
     strip_heads: bool = False,
 ) -> Subject:
-    """See `segment_volume`. With `strip_heads`, the mask "auto" means "brain" for a whole head."""
+    """See `segment_volume`. With `strip_heads`, the mask "auto" means "brain" for a whole head.
+
+    `coregister` may also say, for each source after the first, whether to register it.
+    """
     sources = list(source) if isinstance(source, list | tuple) else [source]
     choices: list[Any] = (
         list(series) if isinstance(series, list | tuple) else [series] * len(sources)
@@ -89,14 +109,13 @@ def read_subject(
         _read_channel(each, choice, spacing, channel_axis)
         for each, choice in zip(sources, choices, strict=True)
     ]
-    grid, channels = volumes[0], volumes[0].channels
-    for number, volume in enumerate(volumes[1:], 2):
-        channels += channels_on_grid(volume, grid, f"Image {number}")
-    if len(channels) > MOST_CHANNELS:
+    if (n_channels := sum(len(volume.channels) for volume in volumes)) > MOST_CHANNELS:
         raise InputError(
-            f"There are {len(channels)} channels, and the limit is {MOST_CHANNELS}. Check "
+            f"There are {n_channels} channels, and the limit is {MOST_CHANNELS}. Check "
             "channel_axis."
         )
+    grid = volumes[0]
+    registrations, channels = align_channels(volumes, coregister)
 
     if not any(channel.any() for channel in channels):
         raise InputError(
@@ -126,7 +145,16 @@ def read_subject(
         "channel_axis": None if channel_axis is None else int(channel_axis),
         "only_slice": None if only_slice is None else [int(each) for each in only_slice],
     }
-    return Subject(volumes, channels, inside, maps, is_whole_head, keywords, output_stem(volumes))
+    return Subject(
+        volumes,
+        registrations,
+        channels,
+        inside,
+        maps,
+        is_whole_head,
+        keywords,
+        output_stem(volumes),
+    )
 
 
 def _read_channel(source: Any, series: Any, spacing: Any, channel_axis: int | None) -> Volume:

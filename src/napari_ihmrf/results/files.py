@@ -155,6 +155,15 @@ def _sidecar(result: "Segmentation", label_file: bytes, names: list[str]) -> byt
         "FormatVersion": FORMAT_VERSION,
         "GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}],
         "Settings": result.subject.keywords | asdict(result.settings),
+        "Coregistration": [
+            {
+                "Outcome": each.outcome,
+                "Transform": each.transform.tolist(),
+                "MotionMm": each.motion_mm,
+                "EdgeAgreement": each.edge_agreement,
+            }
+            for each in result.subject.registrations
+        ],
         "NumberOfSegments": result.n_segments,
         "VolumesMl": result.totals_ml,
         "Edited": result.is_edited,

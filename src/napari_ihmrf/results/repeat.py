@@ -41,6 +41,8 @@ def as_command(result: "Segmentation") -> str:
         values = value if isinstance(value, list) else [value]
         if name == "series":
             words += [word for each in values for word in (option, each or "")]
+        elif name == "coregister":
+            words.append("--no-coregister")
         else:
             words += [option, *map(str, values)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
@@ -66,6 +68,9 @@ def _arguments(result: "Segmentation") -> tuple[list[str], dict[str, Any]]:
                 c.astype(np.float32) if c.dtype == np.float16 else c for c in subject.channels
             ]
             keywords |= {"series": None, "channel_axis": None, "spacing": None}
+            if len(channels) > 1:
+                # They are written as they were placed, and must not be moved again.
+                keywords["coregister"] = False
             if subject.is_rgb and result.settings.features:
                 channels, keywords["channel_axis"] = [nifti.stack_channels(channels)], -1
             sources = [written(f"channel{number}", c) for number, c in enumerate(channels, 1)]

@@ -143,6 +143,7 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
             mask,
             scan.series,
             priors=list(recipe.priors) or None,
+            coregister=recipe.settings.coregister,
             threads=recipe.settings.threads,
             strip_heads=True,
         )
