@@ -169,7 +169,11 @@ def _register(
     breadth = 1 if rotations is _UPRIGHT else 3
 
     def best_of(guesses: list[tuple[float, FloatArray]], *, is_stripped: bool) -> AffineFit:
-        fits = [_best_centre(blurred, scale * rotation, centres) for rotation in rotations for scale, centres in guesses]
+        fits = [
+            _best_centre(blurred, scale * rotation, centres)
+            for rotation in rotations
+            for scale, centres in guesses
+        ]
         for n_kept, image, n_points, level, stiffness in (
             (3 * len(guesses) * breadth, blurred, 2000, "coarse", 3.0),
             (len(guesses) * breadth, thumbnail, 3000, "coarse", 1.0),
@@ -181,7 +185,10 @@ def _register(
 
     # A head is of the usual size and anywhere in view, or else it fills the foreground.
     heads = [(_TYPICAL_SIZE, _possible_centres(thumbnail)), (_INSIDE_HEAD * size, centroid)]
-    hypotheses = [partial(best_of, heads, is_stripped=False), partial(best_of, [(_BRAIN_TO_SKULL * size, centroid)], is_stripped=True)]
+    hypotheses = [
+        partial(best_of, heads, is_stripped=False),
+        partial(best_of, [(_BRAIN_TO_SKULL * size, centroid)], is_stripped=True),
+    ]
     head, stripped = executor.map(lambda register: register(), hypotheses)
     # A stripped brain also fits as a head with a black scalp, but a head never fits as stripped.
     return stripped if stripped.anatomy > 0.6 * head.anatomy else head
@@ -253,7 +260,12 @@ def _mutual_information(
 
 
 def _refine(
-    thumbnail: _Thumbnail, points: SiteArray, level: Level, stiffness: float, is_stripped: bool, fit: AffineFit
+    thumbnail: _Thumbnail,
+    points: SiteArray,
+    level: Level,
+    stiffness: float,
+    is_stripped: bool,
+    fit: AffineFit,
 ) -> AffineFit:
     """Alternate between each group's histogram of intensities and the twelve parameters."""
     to_atlas = fit.to_atlas

@@ -79,7 +79,9 @@ def _relative_stiffness(spacing: float) -> SiteArray:
     priors = atlas.class_probabilities("coarse", grid_points(spacing))
     ventricles = np.minimum(3 * priors[:, AtlasClass.VENTRICLES], 1)
     nuclei = np.minimum(3 * priors[:, atlas.NUCLEI].sum(axis=1), 1) * (1 - ventricles)
-    stiffness = 1 + (hyper.VENTRICLE_STIFFNESS - 1) * ventricles + (hyper.NUCLEI_STIFFNESS - 1) * nuclei
+    stiffness = (
+        1 + (hyper.VENTRICLE_STIFFNESS - 1) * ventricles + (hyper.NUCLEI_STIFFNESS - 1) * nuclei
+    )
     return np.asarray(stiffness, np.float32).reshape(grid_shape(spacing))
 
 

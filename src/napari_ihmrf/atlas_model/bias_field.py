@@ -51,7 +51,9 @@ class BiasField(NamedTuple):
             residuals = logs - bias.log_field.at(places)
             residuals = np.nan_to_num(residuals - np.nanmedian(residuals, axis=0), nan=9)
             # Robust weights, since some of those voxels are CSF or lesion.
-            weights = 1 / (1 + np.square(residuals / (3 * np.median(abs(residuals), axis=0) + 1e-3))) ** 2
+            weights = (
+                1 / (1 + np.square(residuals / (3 * np.median(abs(residuals), axis=0) + 1e-3))) ** 2
+            )
             bias = bias.updated(places, weights * residuals / hyper.OVER_RELAXATION, weights)
         return bias
 

@@ -77,7 +77,13 @@ class Components(NamedTuple):
             weights = priors[:, atlas_class] ** 3
             held = np.flatnonzero(weights >= weights.max() / 20)
             held = held[:: len(held) // _START_VOXELS + 1]
-            found = np.nanquantile(values[:, held], share, 1, method="inverted_cdf", weights=np.broadcast_to(weights[held] + 1e-9, (len(values), len(held))))
+            found = np.nanquantile(
+                values[:, held],
+                share,
+                1,
+                method="inverted_cdf",
+                weights=np.broadcast_to(weights[held] + 1e-9, (len(values), len(held))),
+            )
             return np.nan_to_num(found.astype(float), nan=1.0)
 
         starts = [(each, 0.5) for each in range(AtlasClass.SKULL)]
@@ -248,7 +254,9 @@ def _constrained(posterior: NormalWishart, purest_csf: FloatArray) -> NormalWish
     """Keep the small classes near GM and WM, and the atypical components away from them."""
     mean = posterior.mean.copy()
     # Where the ventricles are slits, their Gaussian would drift into the tissue beside them.
-    reach = hyper.CSF_REACH * np.maximum(np.sqrt(np.diag(posterior.covariance[WM])), 0.1 * purest_csf)
+    reach = hyper.CSF_REACH * np.maximum(
+        np.sqrt(np.diag(posterior.covariance[WM])), 0.1 * purest_csf
+    )
     mean[CSF] = mean[CSF].clip(purest_csf - reach, purest_csf + reach)
     darker, brighter = np.sort(mean[[GM, WM]], axis=0)
     # Iron makes the nuclei darker than either tissue on T2, but only disease makes them brighter.

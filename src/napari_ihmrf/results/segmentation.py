@@ -228,7 +228,7 @@ class Segmentation:
 
         It is empty for a sound result.
         """
-        return list(self._fit.problems)
+        return [*self.subject.problems, *self._fit.problems]
 
     @cached_property
     def brain_mask(self) -> BoolArray | None:

@@ -140,7 +140,14 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
     scan, mask = job.scan, recipe.mask_for(job.scan)
     warnings: list[str] = []
     with collecting_warnings(warnings):
-        inputs = read_subject(_sources(scan), mask, scan.series, priors=list(recipe.priors) or None)
+        inputs = read_subject(
+            _sources(scan),
+            mask,
+            scan.series,
+            priors=list(recipe.priors) or None,
+            coregister=recipe.settings.coregister,
+            threads=recipe.settings.threads,
+        )
         check_possible(inputs, recipe.extras)
         # With a callback, no worker prints that it is compiling.
         result = segment_subject(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
