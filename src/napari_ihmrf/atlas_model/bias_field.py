@@ -8,7 +8,6 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import Field, grid_points, grid_shape, sum_at_nodes
 from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray
 from napari_ihmrf.model import hyperparameters as hyper
@@ -18,6 +17,8 @@ _NODE_MM = 8.0
 # Half of the brain's extent. Nothing holds a polynomial beyond it, so there it is kept level.
 _RADII_MM = np.array([80, 100, 80])
 _MAX_LOG_FIELD = 2.0
+# For the first estimate: the voxels that a node needs, and the cost of the higher degrees.
+_FEWEST_VOXELS, _START_PENALTY = 8, 0.003
 
 
 class BiasField(NamedTuple):
@@ -43,19 +44,34 @@ class BiasField(NamedTuple):
         """A row for each channel, and a column for each place."""
         return np.exp(self.log_field.at(places).T, order="C")
 
-    def fitted_to_atlas(self, places: SiteArray, values: SiteArray, priors: SiteArray) -> Self:
-        """A first estimate, from the voxels that the atlas takes for WM, before any are labelled."""
-        held = np.flatnonzero(priors[:, AtlasClass.WHITE_MATTER] > 0.6)
-        places, logs, bias = places[held], np.log(np.maximum(values[:, held].T, 0.01)), self
-        for _ in range(6):
-            residuals = logs - bias.log_field.at(places)
-            residuals = np.nan_to_num(residuals - np.nanmedian(residuals, axis=0), nan=9)
-            # Robust weights, since some of those voxels are CSF or lesion.
-            weights = (
-                1 / (1 + np.square(residuals / (3 * np.median(abs(residuals), axis=0) + 1e-3))) ** 2
-            )
-            bias = bias.updated(places, weights * residuals / hyper.OVER_RELAXATION, weights)
-        return bias
+    @classmethod
+    def from_white_matter(cls, places: SiteArray, values: SiteArray) -> Self:
+        """A first estimate, from voxels that the atlas takes for WM.
+
+        It is fitted to the steps in their log intensity between adjacent nodes, and robustly. A
+        lesion or a cavity then matters only at its edge, however large it is.
+        """
+        basis, degrees = _basis()
+        nodes = np.arange(len(basis)).reshape(grid_shape(_NODE_MM))
+        first, second = (
+            np.concatenate([np.moveaxis(nodes, axis, 0)[part].ravel() for axis in range(3)])
+            for part in (slice(None, -1), slice(1, None))
+        )
+        coefficients = np.zeros((len(values), len(degrees)))
+        for row, channel in zip(coefficients, values, strict=True):
+            is_known = np.isfinite(channel)
+            logs = np.log(np.fmax(channel, 0.01)) * is_known
+            sums = sum_at_nodes(places, np.column_stack([logs, is_known]), _NODE_MM).reshape(-1, 2)
+            means, is_held = sums[:, 0] / np.maximum(sums[:, 1], 1), sums[:, 1] >= _FEWEST_VOXELS
+            a, b = (each[is_held[first] & is_held[second]] for each in (first, second))
+            design, steps = basis[b] - basis[a], means[b] - means[a]
+            penalty = np.diag(_START_PENALTY * degrees**4 + 1e-9)
+            for _ in range(5 * bool(len(steps))):
+                residuals = steps - design @ row
+                weighted = design.T / (1 + (residuals / (2 * np.median(abs(residuals)) + 1e-4)) ** 2) ** 2
+                row[:] = np.linalg.solve(weighted @ design + penalty, weighted @ steps)
+            row[0] = -np.sum(basis[a] @ row) / max(len(a), 1)
+        return cls.of(coefficients)
 
     def updated(self, places: SiteArray, gradients: SiteArray, curvatures: SiteArray) -> Self:
         """One Gauss-Newton step, from each voxel's derivatives in each channel's log field.

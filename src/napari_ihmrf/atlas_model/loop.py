@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.atlas_model import atypical
 from napari_ihmrf.atlas_model.bias_field import BiasField
@@ -93,7 +94,8 @@ def _start(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings)
     priors = atlas.class_probabilities("medium", sample.places)
     bias = BiasField.flat(len(scan.channels))
     if settings.bias_field is not False:
-        bias = bias.fitted_to_atlas(sample.places, sample.values, priors)
+        in_wm = priors[:, AtlasClass.WHITE_MATTER] > 0.6
+        bias = BiasField.from_white_matter(sample.places[in_wm], sample.values[:, in_wm])
     return HeadModel(
         SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped),
         Components.from_atlas(sample.values / bias.at(sample.places), priors, scan.rounding),

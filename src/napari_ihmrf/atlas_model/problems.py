@@ -7,12 +7,14 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas, tissues
 from napari_ihmrf.anatomy.atlas import AtlasClass
+from napari_ihmrf.arrays import IntArray
+from napari_ihmrf.atlas_model.segments import TISSUE_OF_CLASS
 from napari_ihmrf.atlas_model.components import GM, WM
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.scan import head_points, nearest_voxels
 
 # The limits lie outside what sound fits give: docs/brain.md has the figures.
-_LEAST_AGREEMENT = 0.25
+_RULED_OUT, _MOST_UNEXPECTED = 0.02, 0.03
 _MOST_OUT_OF_VIEW = 0.03
 _LEAST_CONTRAST = 1.0
 _BRAIN_ML = (700, 1900)
@@ -23,34 +25,30 @@ _MOST_ASYMMETRY = 0.1
 class Checks(NamedTuple):
     """The figures by which a fit is judged."""
 
-    agreement: float
-    """The share of the variance of the brain's intensities that the deformed atlas explains."""
+    unexpected: float
+    """The share of the voxels whose tissue the deformed atlas all but rules out."""
     out_of_view: float
     """The share of the atlas's brain that lies outside the image, or in its padding."""
     contrast: float
     """The distance between the means of GM and WM, in SD of the noise."""
 
 
-def check(head: HeadFit) -> Checks:
-    """Measure a fit at points spread through the atlas."""
-    scan, (spatial_prior, components, bias) = head.scan, head.model
-    places = head_points(5.0)
-    priors = atlas.class_probabilities("medium", spatial_prior.registration.deform(places))
-    indices, is_seen = nearest_voxels(places, spatial_prior.registration.affine, scan.content.shape)
-    values = scan.standardise([channel[*indices.T] for channel in scan.channels[:1]])[0]
-    has_content = scan.content[*indices.T]
-    is_seen[is_seen] = has_content
-    brain = priors[:, atlas.BRAIN].sum(axis=1) > 0.9
+def check(head: HeadFit, indices: IntArray, tissue: IntArray) -> Checks:
+    """From evenly spread voxels' indices, and their places in `TISSUES` if they are among them."""
+    scan, (spatial_prior, components, _) = head.scan, head.model
+    registration = spatial_prior.registration
+    priors = atlas.class_probabilities("medium", registration.deform(registration.place(indices)))
+    by_tissue = priors[:, : len(AtlasClass)] @ np.eye(len(tissues.TISSUES))[TISSUE_OF_CLASS[: len(AtlasClass)]]
+    is_normal = np.flatnonzero(tissue < len(tissues.TISSUES))
+    is_unexpected = by_tissue[is_normal, tissue[is_normal]] < _RULED_OUT
 
-    inside = priors[is_seen, atlas.INTRACRANIAL].sum(axis=1) > 0.9
-    values = (values[has_content] / bias.at(places[is_seen])[0])[inside]
-    values = values.clip(*np.quantile(values, [0.02, 0.98]))
-    design = priors[is_seen][inside, : AtlasClass.SKULL]
-    residual = values - design @ np.linalg.lstsq(design, values)[0]
+    places = head_points(5.0)
+    brain = atlas.class_probabilities("medium", registration.deform(places))[:, atlas.BRAIN]
+    voxels, in_view = nearest_voxels(places[brain.sum(axis=1) > 0.9], registration.affine, scan.content.shape)
     difference = np.subtract(*components.gaussians.mean[[GM, WM]])
     return Checks(
-        float(1 - residual.var() / (values.var() + 1e-12)),
-        float(1 - is_seen[brain].mean()),
+        np.count_nonzero(is_unexpected) / len(tissue),
+        1 - np.count_nonzero(scan.content[*voxels.T]) / len(in_view),
         float(np.sqrt(difference @ np.linalg.solve(components.noise_covariance, difference))),
     )
 
@@ -58,10 +56,10 @@ def check(head: HeadFit) -> Checks:
 def find_problems(checks: Checks, volumes_ml: Mapping[str, float] | None) -> list[str]:
     """Sentences for the user. The volumes are by name, if they are those of the whole brain."""
     problems = []
-    if checks.agreement < _LEAST_AGREEMENT:
+    if checks.unexpected > _MOST_UNEXPECTED:
         problems.append(
             "The atlas fits this brain poorly, so tissues may be mislabelled. Look at the labels "
-            "on the scan. If the anatomy is far from an adult's, use priors=None or maps of your own."
+            "on the scan. If its anatomy is far from normal, correct them or use priors=None."
         )
     if checks.out_of_view > _MOST_OUT_OF_VIEW:
         problems.append(

@@ -18,6 +18,8 @@ _REACH_MM = 12
 _EMPTY, _MOSTLY = 0.03, 0.6
 # Values are clipped here: squares of wilder ones would swamp float32 sums.
 _LIMIT = 25.0
+# A channel is saturated if this share of the brain has its top value. The SD of the lost tail.
+_SATURATED, _TAIL = 0.005, 0.04
 
 
 class Scan(NamedTuple):
@@ -36,6 +38,8 @@ class Scan(NamedTuple):
     """The value in each channel's first corner."""
     rounding: FloatArray
     """The step between the values that each channel can take."""
+    ceiling: FloatArray
+    """The value at which each channel is saturated, or NaN."""
 
     def standardise(self, raw: Sequence[Array]) -> SiteArray:
         """From some voxels of each channel. NaN marks where a further channel is missing."""
@@ -44,6 +48,9 @@ class Scan(NamedTuple):
             for c, row in enumerate(raw):
                 precision = np.result_type(row.dtype, np.float32).type
                 values[c] = (row - precision(self.zero[c])) / precision(self.scale[c])
+                # Saturated voxels are spread back into a tail, or a Gaussian would close on them.
+                if len(saturated := np.flatnonzero(row == self.ceiling[c])):
+                    values[c, saturated] += abs(np.random.default_rng(0).normal(0, _TAIL, len(saturated)))
                 if c:
                     values[c, (row == self.padding[c]) | np.isinf(row)] = np.nan
         return np.clip(values, -_LIMIT, _LIMIT, out=values)
@@ -87,8 +94,10 @@ def describe_scan(channels: Sequence[Array], content: BoolArray, to_atlas: Float
         content = content & _solid_part(channels[used[0]], padding[0], scale[0])
     steps = (np.diff(np.unique(row[np.isfinite(row)])) for row in brain[used])
     rounding = np.array([np.median(each) if len(each) else 0 for each in steps]) / scale
+    top = np.nanmax(brain[used], axis=1)
+    ceiling = np.where((brain[used] == top[:, None]).mean(axis=1) > _SATURATED, top, np.nan)
     chosen = [channels[c] for c in used]
-    return Scan(chosen, used, content, is_stripped, zero, scale, padding, rounding)
+    return Scan(chosen, used, content, is_stripped, zero, scale, padding, rounding, ceiling)
 
 
 def draw_sample(scan: Scan, to_atlas: FloatArray, mm: float, rng: np.random.Generator) -> Sample:

@@ -13,9 +13,9 @@ from napari_ihmrf.model import hyperparameters as hyper
 
 _CSF, _GM, _WM = range(len(tissues.TISSUES))
 
-_SEGMENT_OF_CLASS = np.full(N_CLASSES, _CSF)
-_SEGMENT_OF_CLASS[atlas.BRAIN] = _SEGMENT_OF_CLASS[ATYPICAL:] = _WM
-_SEGMENT_OF_CLASS[AtlasClass.CORTEX] = _SEGMENT_OF_CLASS[atlas.NUCLEI] = _GM
+TISSUE_OF_CLASS = np.full(N_CLASSES, _CSF)
+TISSUE_OF_CLASS[atlas.BRAIN] = TISSUE_OF_CLASS[ATYPICAL:] = _WM
+TISSUE_OF_CLASS[AtlasClass.CORTEX] = TISSUE_OF_CLASS[atlas.NUCLEI] = _GM
 
 # What is set apart, in turn, for a user who asks for more segments than the data support.
 _FURTHER = (
@@ -45,7 +45,7 @@ def choose_segments(
     Unless `with_extracranial`, whatever looks like skull or scalp counts as CSF, as dura does.
     """
     class_of = head.model.components.class_of
-    segment_of = _SEGMENT_OF_CLASS[class_of]
+    segment_of = TISSUE_OF_CLASS[class_of]
     is_lesion = class_of[N_NORMAL:] == ATYPICAL
     lesions = np.flatnonzero(is_lesion)
     groups = [lesions] * bool(len(lesions)) + list(np.flatnonzero(~is_lesion)[:, None])

@@ -25,6 +25,7 @@ from napari_ihmrf.settings import Settings
 # A mask that has this share of its voxels well outside the skull's inner surface is not meant as
 # a brain's, so the skull, the scalp and the air are segments.
 _OUTSIDE_SHARE, _OUTSIDE_MM = 0.1, 6
+_CHECKED_VOXELS = 20_000
 
 
 class _Bias(NamedTuple):
@@ -75,6 +76,8 @@ def fit_by_atlas(
         if label
     }
     volumes_ml = {name: volumes[label - 1] * subject.grid.voxel_ml for label, name in names.items()}
+    sites = np.arange(0, len(lattice), len(lattice) // _CHECKED_VOXELS + 1)
+    checks = check(head, lattice.image_indices(lattice.cells_of(sites)), labelling.marginals.segments[sites].astype(np.int64))
     is_whole = is_brain and subject.keywords["only_slice"] is None
     return Fit(
         lattice=lattice,
@@ -90,7 +93,7 @@ def fit_by_atlas(
         converged=labelling.converged,
         refit=refit,
         names=names,
-        problems=find_problems(check(head), volumes_ml if is_whole else None),
+        problems=find_problems(checks, volumes_ml if is_whole else None),
         anatomy=Anatomy(head.model.spatial_prior.registration, head.scan.is_stripped),
     )
 
