@@ -19,7 +19,7 @@ def test_update_matches_numpy(n_channels, n_sites, beta, seed):
     classes = make_classes(rng.normal(size=(3, n_channels)), covariance, np.array([8, 20, 50]))
     noise = Noise(0.05 * rng.random(n_channels), -6.0 - 3 * n_channels)
     gaussians = expected_gaussians(classes, states, noise, 0.1)
-    prior = label_update.LabelPrior(states, rng.normal(size=len(states.component)), beta)
+    prior = label_update.label_prior(states, rng.normal(size=len(states.component)), beta)
     values = rng.normal(0, 1.5, (n_channels, n_sites)).astype(np.float32)
     weights, neighbours = rng.random(n_sites, np.float32), 3 * rng.random((3, n_sites), np.float32)
     beliefs = label_update.no_beliefs(3, n_sites)

@@ -4,8 +4,8 @@ from scipy.special import softmax
 
 from napari_ihmrf.model.gaussians import Noise, expected_gaussians, make_classes
 from napari_ihmrf.model.kernels.executor import Executor, start_executor
-from napari_ihmrf.model.label_update import LabelPrior
-from napari_ihmrf.model.mean_field import MeanField
+from napari_ihmrf.model.label_update import label_prior
+from napari_ihmrf.model.mean_field import MeanField, pack_log_weights
 from napari_ihmrf.model.partial_volume import fraction_matrix, make_states
 from napari_ihmrf.model.sites.lattice import Lattice
 from tests import naive
@@ -22,13 +22,13 @@ def test_the_result_is_the_posterior_given_the_neighbours_fractions(shape):
     lattice = Lattice(*geometry)
     classes = make_classes([[-1], [0], [1]], np.full((3, 1, 1), 0.2), np.full(3, 50))
     gaussians = expected_gaussians(classes, states, Noise(np.zeros(1), -9.0), 0.0)
-    prior = LabelPrior(states, rng.normal(size=len(states.component)), 0.2)
+    prior = label_prior(states, rng.normal(size=len(states.component)), 0.2)
     values = rng.normal(size=(1, len(lattice))).astype(np.float32)
-    local = rng.normal(size=(3, len(lattice))).astype(np.float32)
-    local -= local.mean(axis=0)
+    # In quarters of a nat, which the packing keeps exactly.
+    local = (rng.integers(-8, 8, (3, len(lattice))) / 4).astype(np.float32)
     field = MeanField(lattice, values, 3, np.array([[-1.5, 1.25]], np.float32))
-    field.sweep(gaussians, prior, Executor(), local)
-    marginals = field.marginals(gaussians, prior, Executor(), local)
+    field.sweep(gaussians, prior, Executor(), pack_log_weights(local))
+    marginals = field.marginals(gaussians, prior, Executor(), pack_log_weights(local))
 
     shown = np.array(
         [lattice.to_image(row) for row in field.stored_fractions(naive.all_cells(lattice))]

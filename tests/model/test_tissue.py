@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -101,11 +102,16 @@ def test_meeting_the_truncation_warns(phantom):
         assert segment_volume(phantom.image, max_segments=2).n_segments == 2
 
 
+by_intensity = partial(accuracy.segment, priors=None)
+
+
 @pytest.mark.usefixtures("data")
 class TestPublicScans:
     def test_ibsr(self):
         scans = list(datasets.ibsr())
-        results = [segment_volume(scan.channels, spacing=scan.spacing) for scan in scans]
+        results = [
+            segment_volume(scan.channels, spacing=scan.spacing, priors=None) for scan in scans
+        ]
         assert [result.n_segments for result in results] == [3] * 8
         dice = np.mean(
             [datasets.tissue_dice(r.labels, s) for r, s in zip(results, scans, strict=True)], axis=0
@@ -114,7 +120,7 @@ class TestPublicScans:
 
     def test_brainweb_with_and_without_a_field(self):
         scan = datasets.brainweb()
-        plain, biased = accuracy.segment(scan), accuracy.segment(scan.biased(0))
+        plain, biased = by_intensity(scan), by_intensity(scan.biased(0))
         dice = datasets.tissue_dice(plain.labels, scan)
         assert np.all(dice >= [0.925, 0.91, 0.92])
         assert datasets.tissue_dice(biased.labels, scan) == pytest.approx(dice, abs=0.01)
@@ -125,17 +131,16 @@ class TestPublicScans:
     def test_saturated_white_matter_is_no_segment(self, share):
         image = datasets.unlabelled_brains()[1].cropped().channels[0]
         highest = np.quantile(image[image > 0], 1 - share)
-        assert (
-            segment_volume(np.minimum(image / highest * 255, 255).astype(np.uint8)).n_segments == 3
-        )
+        saturated = np.minimum(image / highest * 255, 255).astype(np.uint8)
+        assert segment_volume(saturated, priors=None).n_segments == 3
 
     def test_the_count_survives_what_should_not_matter(self):
         scan = datasets.unlabelled_brains()[1].cropped()
         results = (
-            accuracy.segment(scan, seed=1),
-            accuracy.segment(scan, max_segments=32),
-            accuracy.segment(replace(scan, channels=[scan.channels[0] * 1e-3])),
-            accuracy.segment(accuracy.doubled(scan)),
+            by_intensity(scan, seed=1),
+            by_intensity(scan, max_segments=32),
+            by_intensity(replace(scan, channels=[scan.channels[0] * 1e-3])),
+            by_intensity(accuracy.doubled(scan)),
         )
         assert [result.n_segments for result in results] == [3] * 4
 
