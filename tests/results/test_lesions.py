@@ -56,7 +56,8 @@ def test_a_patients_lesions_are_counted_filled_and_saved(patient, tmp_path):
     result = segment_volume(patient.paths)
     assert result.names == ["CSF", "GM", "WM", "lesion"]
     assert [patient.lesions[each.centre] for each in result.lesions[:2]] == [1, 2]
-    assert result.lesion_ml == pytest.approx(0.008 * np.count_nonzero(patient.lesions), rel=0.25)
+    assert result.lesions[0].volume_ml == pytest.approx(0.008 * np.sum(patient.lesions == 1), 0.25)
+    assert result.lesion_ml == pytest.approx(0.008 * result.fractions[3].sum(), rel=1e-3)
     assert result.totals_ml["brain"] == pytest.approx(sum(r.volume_ml for r in result.table[1:]))
 
     paths = result.save(tmp_path, extras=["lesion-filled"])

@@ -1,5 +1,6 @@
 import shutil
 
+import nibabel as nib
 import numpy as np
 import pytest
 
@@ -41,9 +42,18 @@ def test_the_lesions_follow_an_edit(patient, patients, study, edit, tmp_path):
     edit(tmp_path / "out" / before["labels"], keep_one_lesion)
     (after,) = study(patients, **keywords).rows
     assert after["lesion_count"] == 1
-    assert after["lesion_ml"] == pytest.approx(0.008 * np.sum(patient.lesions == 1), rel=0.3)
+    erased_ml = before["lesion_ml"] - after["lesion_ml"]
+    assert erased_ml == pytest.approx(0.008 * np.sum(patient.lesions == 2), rel=0.3)
     assert after["brain_ml"] == pytest.approx(before["brain_ml"])
     assert not list(tmp_path.glob("out/**/*_lesionfilled.nii.gz"))
+
+
+def test_the_methods_mention_a_channel_that_was_registered(patient, patients, study, tmp_path):
+    flair = nib.load(patient.paths[1])
+    moved = nib.affines.from_matvec(np.eye(3), [8, 0, 0]) @ flair.affine
+    nib.save(nib.Nifti1Image(flair.dataobj, moved), patients / "sub-1/anat/sub-1_FLAIR.nii")
+    study(patients, contrasts=["T1w", "FLAIR"])
+    assert "In 1 scan further channels were rigidly" in (tmp_path / "out/methods.txt").read_text()
 
 
 @pytest.mark.parametrize("priors", ["auto", None])
@@ -52,4 +62,5 @@ def test_the_methods_describe_the_model_that_ran(priors, patients, study, tmp_pa
     methods = (tmp_path / "out/methods.txt").read_text("utf-8")
     for words in "Puonti", "deformation of the atlas", "26-connected":
         assert (words in methods) == bool(priors)
+    assert "rigidly" not in methods
     assert ("intensities were clustered" in methods) == (row["lesion_ml"] is None) == (not priors)

@@ -43,6 +43,10 @@ def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
     ]
     if n_failed := len(cohort.rows) - len(records):
         sentences.append(f"A further {_scans(n_failed)} could not be segmented.")
+    if n_moved := sum(record.coregistered for record in records):
+        sentences.append(
+            f"In {_scans(n_moved)} further channels were rigidly registered to the first."
+        )
     if by_atlas := [record for record in records if record.atlas == "labels"]:
         sentences += _atlas_model(by_atlas, settings)
     if by_intensity := [record for record in records if record.atlas != "labels"]:

@@ -60,6 +60,8 @@ class Record:
     quality: dict[str, float | None] = field(default_factory=dict)
     atlas: str | None = None
     """What the atlas did, as in `Method`."""
+    coregistered: bool = False
+    """Whether a channel was moved by its rigid registration to the first."""
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -125,6 +125,9 @@ def _rebuilt(saved: SavedResult) -> Record:
         choices=choices,
         mask=mask if "mask" in settings else "",
         atlas=method.get("atlas"),
+        coregistered=any(
+            each["Outcome"] == "moved" for each in saved.sidecar.get("Coregistration", [])
+        ),
         problems=saved.sidecar.get("Problems", []),
     )
     return _with_table(record, saved.table) if saved.table else record

@@ -171,6 +171,7 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
         lesion_count=result.lesion_count,
         mask=mask_kind(inputs.keywords["mask"], brain_extracted=result.method.brain_extracted),
         atlas=result.method.atlas,
+        coregistered=any(each.outcome == "moved" for each in inputs.registrations),
         problems=result.problems,
         quality=result.quality._asdict(),
         warnings=warnings,
