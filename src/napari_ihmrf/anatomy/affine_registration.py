@@ -42,6 +42,8 @@ _SEARCH_STEP_MM, _MOST_CENTRES = 12, 1500
 # Below this height in the atlas lie the face and the neck, which vary too much to be matched.
 _FACE_MM = 53
 _LEAST_IN_VIEW = 0.3
+# A step is taken with the histograms held still, which makes it too short by about this much.
+_OVER_RELAXATION = 1.6
 # With this score for its anatomy, a fit need not be compared with other orientations.
 _SURELY_A_BRAIN = 0.08
 
@@ -312,7 +314,7 @@ def _gauss_newton_step(
     symmetric = (np.eye(9) + np.eye(9)[np.arange(9).reshape(3, 3).T.ravel()]) / 2
     curvature[:9, :9] += stiffness * (symmetric - np.outer(np.eye(3), np.eye(3)) / 3)
     gradient[:9] -= stiffness * strain.ravel()
-    step = hyper.OVER_RELAXATION * np.linalg.solve(curvature, gradient)
+    step = _OVER_RELAXATION * np.linalg.solve(curvature, gradient)
     linear = step[:9].reshape(3, 3)
     return np.asarray(from_matvec(np.eye(3) + linear, step[9:] - linear @ middle))
 

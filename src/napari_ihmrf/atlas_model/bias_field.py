@@ -91,7 +91,7 @@ class BiasField(NamedTuple):
             strength = row[1:] @ gram @ row[1:] / hyper.BIAS_SCALE**2
             penalty = hyper.BIAS_PENALTY * (degrees[1:] / 2) ** 2 / (1 + strength)
             step = np.linalg.solve(gram + np.diag(penalty), gradient @ design - penalty * row[1:])
-            step *= hyper.OVER_RELAXATION
+            step *= hyper.BIAS_RELAX
             row += np.append(-step @ mean, step)
         return self.of(coefficients)
 

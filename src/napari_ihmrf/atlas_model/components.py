@@ -73,29 +73,23 @@ class Components(NamedTuple):
     def from_atlas(cls, values: SiteArray, priors: SiteArray, rounding: FloatArray) -> Self:
         """Start each from the intensities at which the atlas is surest of its class."""
 
-        def quantile(atlas_class: int, share: float) -> FloatArray:
-            weights = priors[:, atlas_class] ** 3
-            held = np.flatnonzero(weights >= weights.max() / 20)
-            held = held[:: len(held) // _START_VOXELS + 1]
-            found = np.nanquantile(
-                values[:, held],
-                share,
-                1,
-                method="inverted_cdf",
-                weights=np.broadcast_to(weights[held] + 1e-9, (len(values), len(held))),
-            )
-            return np.nan_to_num(found.astype(float), nan=1.0)
+        def quantile(atlas_class: int, share: float, among: BoolArray | bool = True) -> FloatArray:
+            return _quantile(values, priors[:, atlas_class] ** 3 * among, share)
+
+        # Small ventricles fill little of the atlas's, so pure CSF lies at one end of what is there.
+        low, high = quantile(CSF, hyper.PUREST_CSF), quantile(CSF, 1 - hyper.PUREST_CSF)
+        grey, white = quantile(GM, 0.5), quantile(WM, 0.5)
+        is_bright = high - np.maximum(grey, white) > np.minimum(grey, white) - low
+        # A tumour can brighten the ventricles' place, but not the sulci too.
+        csf = np.where(is_bright & (quantile(AtlasClass.OUTER_CSF, 0.8) > grey), high, low)
+        # Large ventricles and cavities fill the place of other classes, and must not start them.
+        is_solid = np.nansum(np.square(values.T - csf), axis=1) > np.square(grey - csf).sum() / 4
 
         starts = [(each, 0.5) for each in range(AtlasClass.SKULL)]
         starts += [(each, share) for each, shares in _EXTRACRANIAL.items() for share in shares]
-        mean = np.array([quantile(*start) for start in starts])
-        # Small ventricles fill little of the atlas's, so pure CSF lies at one end of what is there.
-        darker, brighter = np.sort(mean[[GM, WM]], axis=0)
-        is_bright = quantile(CSF, 0.95) - brighter > darker - quantile(CSF, 0.05)
-        # A tumour can brighten the ventricles' place, but not the sulci too.
-        is_bright &= quantile(AtlasClass.OUTER_CSF, 0.8) > brighter
-        mean[CSF] = np.where(is_bright, quantile(CSF, 1 - hyper.CSF_Q), quantile(CSF, hyper.CSF_Q))
-        variance = ((quantile(WM, 0.75) - quantile(WM, 0.25)) / 1.35) ** 2 + 1e-4
+        mean = np.array([quantile(t, share, is_solid | (t >= AtlasClass.SKULL)) for t, share in starts])
+        mean[CSF] = csf
+        variance = ((quantile(WM, 0.75, is_solid) - quantile(WM, 0.25, is_solid)) / 1.35) ** 2 + 1e-4
         covariance = np.array([np.diag(variance)] * len(mean))
         covariance[AtlasClass.SKULL :] = 0.04 * np.eye(len(values))
         counts = np.full(len(mean), 1000.0)
@@ -109,14 +103,13 @@ class Components(NamedTuple):
             np.full(len(_PAIRS), np.log(hyper.MIXTURE_WEIGHT)),
             0.05,
             Noise(np.maximum(rounding, 0.01) ** 2 / 4, float(log_floor)),
-            mean[CSF].copy(),
+            csf,
         )
 
     @property
     def states(self) -> States:
         """The pure components, and then their mixtures."""
-        n = len(self.class_of)
-        return make_states(n, _PAIRS + [(WM, k) for k in range(N_NORMAL, n) if hyper.LES_PAIR])
+        return make_states(len(self.class_of), _PAIRS)
 
     @property
     def noise_covariance(self) -> FloatArray:
@@ -144,17 +137,7 @@ class Components(NamedTuple):
             members = members[np.argsort(-self.counts[members], kind="stable")]
             sticks = stick_breaking.break_sticks(self.counts[members], 1.0, 0.0)
             weights[members] += sticks.log_weights
-        log_weights = state_log_weights(
-            states,
-            np.concatenate(
-                [
-                    weights,
-                    self.pair_log_weights,
-                    [np.log(hyper.LES_PAIR or 1)]
-                    * (states.component.max() + 1 - len(weights) - len(_PAIRS)),
-                ]
-            ),
-        )
+        log_weights = state_log_weights(states, np.append(weights, self.pair_log_weights))
         classes = self.class_of[[states.major, states.minor]]
         if segment_of is not None:
             states = states._replace(major=segment_of[states.major], minor=segment_of[states.minor])
@@ -189,7 +172,7 @@ class Components(NamedTuple):
             counts=counts,
             pure_counts=statistics.inliers[:n_pure],
             class_log_weights=hyper.WEIGHT_FREEDOM * class_log_weights,
-            pair_log_weights=self.pair_log_weights + steps[n_pure : n_pure + len(_PAIRS)],
+            pair_log_weights=self.pair_log_weights + steps[n_pure:],
             mismatch=gaussians.update_mismatch(
                 self.mismatch, self.gaussians, states, likelihood, statistics
             ),
@@ -232,6 +215,18 @@ class Components(NamedTuple):
         dof[N_NORMAL:] += hyper.LES_DOF - _WEAK
         covariance[N_NORMAL:] *= hyper.LES_VAR
         return NormalWishart(mean, np.ones(len(mean)), dof, covariance)
+
+
+def _quantile(values: SiteArray, weights: SiteArray, share: float) -> FloatArray:
+    """Of each channel, among the voxels that have much of the weight."""
+    held = np.flatnonzero(weights >= weights.max() / 20)
+    held = held[:: len(held) // _START_VOXELS + 1]
+    found = np.ones(len(values))
+    for c, row in enumerate(values[:, held]):
+        if (is_known := np.isfinite(row)).any():
+            known = weights[held][is_known] + 1e-9
+            found[c] = np.quantile(row[is_known], share, method="inverted_cdf", weights=known)
+    return found
 
 
 def hyperintense_limits(means: FloatArray) -> FloatArray:

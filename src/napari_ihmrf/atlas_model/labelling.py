@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from nibabel.affines import voxel_sizes
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass
@@ -64,9 +65,6 @@ def observe(
         if scan.is_stripped:
             # Whoever stripped the scan has said that what is left is inside the skull.
             priors[AtlasClass.OUTER_CSF] += priors[atlas.EXTRACRANIAL].sum(axis=0)
-        # Outside a mass, atypical tissue is a lesion only as far as it lies in WM.
-        in_wm = priors[AtlasClass.WHITE_MATTER] + priors[AtlasClass.WM_HYPOINTENSITIES]
-        priors[ATYPICAL] *= np.minimum(in_wm, 1) ** hyper.MRF_WM
         logs = weights * np.log(priors * present)
         if with_extracranial:
             # The padding is air, whatever its value.
@@ -89,9 +87,10 @@ def label_voxels(
 ) -> Labelling:
     """Sweep until the fractions settle. The rest of the model is held as the loop left it."""
     components = head.model.components
-    beta = (
-        hyper.NEIGHBOUR_NATS / (lattice.degree or 1) if settings.beta == "auto" else settings.beta
-    )
+    # The larger the voxels, the less a neighbour says about a folded cortex.
+    finest_mm = voxel_sizes(head.model.spatial_prior.registration.affine).min()
+    nats = hyper.NEIGHBOUR_NATS / max(finest_mm, 1)
+    beta = nats / (lattice.degree or 1) if settings.beta == "auto" else settings.beta
     # The neighbours now favour whichever class is common, as the weights had to without them.
     components = components._replace(
         class_log_weights=hyper.MRF_CLASS * components.class_log_weights,

@@ -40,8 +40,15 @@ class SpatialPrior(NamedTuple):
     def at(self, level: Level, places: SiteArray, deformed: SiteArray) -> SiteArray:
         """A row for each class, and a column for each place. It is not normalised."""
         priors = _class_matrix().T @ atlas.atlas_maps(level).at(deformed).T
+        brain = priors[atlas.BRAIN].sum(axis=0)
+        # Where the atlas allows for GM, what is bright is more likely to be GM than a lesion.
+        grey = priors[GM] + priors[atlas.NUCLEI].sum(axis=0) + priors[AtlasClass.CHOROID_PLEXUS]
+        not_grey = np.maximum(1 - grey, 0)
+        priors[ATYPICAL] *= not_grey**hyper.LESION_DEPTH
+        gain = np.float32(hyper.ATYPICAL_IN_GM)
         if self.atypical:
-            priors[ATYPICAL] += self.atypical.at(places)[:, 0] * priors[atlas.BRAIN].sum(axis=0)
+            gain = gain + self.atypical.at(places)[:, 0]
+        priors[ATYPICAL] += gain * brain
         if self.masses:
             priors[MASS] = priors[ATYPICAL] * self.masses.at(places)[:, 0]
             priors[ATYPICAL] -= priors[MASS]
@@ -62,7 +69,6 @@ def _class_matrix() -> SiteArray:
     matrix[atlas.BRAIN, WM] += hyper.STRAY_WM
     matrix[WM, AtlasClass.WM_HYPOINTENSITIES] = hyper.STRAY_HYPOINTENSITY
     matrix[AtlasClass.BRAINSTEM, GM] = hyper.BRAINSTEM_GM
-    matrix[atlas.BRAIN, ATYPICAL] = hyper.ATYPICAL_IN_GM
     matrix[WM, ATYPICAL] = hyper.LESION_IN_WM
     matrix[AtlasClass.WM_HYPOINTENSITIES, ATYPICAL] = hyper.LESION_IN_HYPOINTENSITIES
     matrix[atlas.EXTRACRANIAL, : AtlasClass.THALAMUS] += 1e-5
