@@ -8,6 +8,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.cohort import Cohort, Row
+from napari_ihmrf.study.covariates import Covariates
 from napari_ihmrf.study.report import render_report
 from napari_ihmrf.study.scan import Scan
 from tests.study.test_cohort import record
@@ -81,3 +82,34 @@ def test_five_thousand_scans_are_paged_searched_and_sorted(browser, tmp_path):
     browser.find_element("id", "range").click()
     browser.find_element("id", "search").send_keys("scan 4321")
     assert texts(browser, "h3") == ["scan 4321"]
+
+
+def test_a_measure_is_plotted_against_a_column_with_a_line_for_each_person(browser, tmp_path):
+    rows = [
+        Row(
+            Scan(
+                f"scan {person}{visit}",
+                {"sub": str(person)},
+                stem=f"sub-{person}_ses-{visit}",
+                covariates=Covariates({"age": age, HOSTILE[0]: HOSTILE[person]}),
+            ),
+            record([30, 80, 120], [100, 600 - 10 * visit, 400 + person]),
+        )
+        for person, ages in enumerate([("9", "10,5"), ("20", "30", "40"), ("n/a",)])
+        for visit, age in enumerate(ages)
+    ]
+    (page := tmp_path / "report.html").write_text(render_report("", Cohort(rows), ""), "utf-8")
+    browser.get(page.as_uri())
+    assert texts(browser, "#plotted") == ["5 of 6 scans have both"]
+    assert len(texts(browser, "#plot polyline")) == 2
+    points = browser.find_elements("css selector", "#plot circle")
+    x, y = ([float(point.get_attribute(name)) for point in points] for name in ("cx", "cy"))
+    assert (x[1] - x[0]) / (x[3] - x[2]) == pytest.approx(0.15)
+    assert y[2] < y[3] < y[4]
+    points[3].click()
+    assert texts(browser, "h3") == ["scan 11"]
+
+    Select(browser.find_element("id", "variable")).select_by_index(1)
+    assert texts(browser, "#plotted") == ["6 of 6 scans have both"]
+    assert {HOSTILE[0], HOSTILE[2]} <= set(texts(browser, "#plot text"))
+    assert browser.get_log("browser") == []

@@ -3,12 +3,15 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable
 
 Cell = str | float | None
 
 # A spreadsheet would run a cell that starts so as a formula.
 _FORMULA_STARTS = tuple("=+-@")
+# It is no formula, and a quote before it would spoil its column for statistics.
+_SIGNED_NUMBER = re.compile(r"[+-][0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
 
 
 def encode_rows(rows: Iterable[Iterable[Cell]]) -> bytes:
@@ -35,7 +38,8 @@ def _unescaped(cell: str) -> str:
 def _in_words(cell: Cell) -> str:
     if isinstance(cell, str):
         line = " ".join(cell.split()) or "n/a"
-        return f"'{line}" if line.startswith(_FORMULA_STARTS) else line
+        is_formula = line.startswith(_FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(line)
+        return f"'{line}" if is_formula else line
     if cell is None or math.isnan(cell):
         return "n/a"
     return str(cell) if isinstance(cell, int) else f"{cell:.8g}"

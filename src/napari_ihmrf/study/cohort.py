@@ -10,6 +10,7 @@ from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.io.tsv import Cell
 from napari_ihmrf.results.volumes import lesion_load
 from napari_ihmrf.study.cluster import Failure
+from napari_ihmrf.study.covariates import column_names
 from napari_ihmrf.study.dataset import COLUMNS
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.scan import Scan
@@ -75,6 +76,9 @@ class Cohort:
         for row, record in self.done:
             self._place(row, record)
         self._flag_outliers(are_brains=bool(brains))
+        self.carried = column_names((row.scan.covariates for row in rows), self.columns)
+        """The column for each of the input's own. They come last."""
+        self.columns += self.carried.values()
 
     def cells(self, row: Row) -> dict[str, Cell]:
         """A row of `volumes.tsv`, by column."""
@@ -85,6 +89,7 @@ class Cohort:
             "subject": scan.entities["sub"],
             "scan": scan.name,
             "status": row.status,
+            **{self.carried[name]: text or None for name, text in scan.covariates.texts.items()},
         }
         if isinstance(record, Failure):
             return cells | {"notes": record.cause}

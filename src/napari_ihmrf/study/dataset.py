@@ -112,10 +112,12 @@ def describe(folder: Path, name: str) -> None:
         write_texts(folder, {_DESCRIPTION: _json(description)} | missing)
 
 
-def describe_columns(columns: list[str]) -> str:
-    """The sidecar of the table."""
+def describe_columns(columns: list[str], carried: dict[str, str]) -> str:
+    """The sidecar of the table. `carried` has its name for each of the input's own columns."""
     unnamed = "A segment that most scans have, but that is not known to be any tissue."
-    return _json(_described({column: COLUMNS.get(column, unnamed) for column in columns}))
+    texts = {column: COLUMNS.get(column, unnamed) for column in columns}
+    theirs = {ours: {"Description": f"The input's {name}."} for name, ours in carried.items()}
+    return _json(_described(texts) | theirs)
 
 
 def write_texts(folder: Path, texts: dict[str, str]) -> None:

@@ -6,10 +6,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from napari_ihmrf.io.names import alphanumeric, join_entities
+from napari_ihmrf.study.covariates import Covariates
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Scan:
     """Why it cannot be segmented, if that is already known."""
     stem: str = ""
     """What the names of its outputs start with: see `with_stems`."""
+    covariates: Covariates = field(default_factory=lambda: Covariates({}))
 
     @property
     def levels(self) -> list[str]:

@@ -1,8 +1,9 @@
 """The table and the report. They are made from all that the folder holds, whichever run made it."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.names import parse_entities
 from napari_ihmrf.io.tsv import Cell, encode_rows
 from napari_ihmrf.io.writing import locked
+from napari_ihmrf.study import covariates
 from napari_ihmrf.study import dataset as top
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.cohort import Cohort, Row
@@ -58,15 +60,17 @@ class Summary:
             recorded = [saved.stem for saved in recorded_results(recipe.output)]
             stems = dict.fromkeys([*found, *sorted({*recorded, *failures})])
             rows = (self._row(stem, found.get(stem), failures.get(stem)) for stem in stems)
-            cohort = Cohort([row for row in rows if row])
+            kept = covariates.load_covariates(recipe.output)
+            cohort = Cohort([self._described(row, found, kept, outcomes) for row in rows if row])
             cells = [cohort.cells(row) for row in cohort.rows]
             methods = methods_paragraph(cohort, recipe)
             texts = {
                 top.TABLE: encode_rows([cohort.columns, *(row.values() for row in cells)]).decode(),
-                "volumes.json": top.describe_columns(cohort.columns),
+                "volumes.json": top.describe_columns(cohort.columns, cohort.carried),
                 top.METHODS: methods + "\n",
                 top.REPORT: render_report(recipe.dataset.name, cohort, methods),
                 _FAILURES: json.dumps({stem: each._asdict() for stem, each in failures.items()}),
+                covariates.FILE: json.dumps({r.scan.stem: r.scan.covariates for r in cohort.rows}),
             }
             top.write_texts(recipe.output, texts)
         return cells
@@ -135,6 +139,21 @@ class Summary:
             if not_written := sorted(set(self.recipe.extras) - EXTRAS_OF_EDITS):
                 row.notes.append(f"No extra is made again for edits: {', '.join(not_written)}.")
         return row
+
+    def _described(
+        self,
+        row: Row,
+        found: dict[str, Scan],
+        kept: dict[str, covariates.Covariates],
+        chosen: Collection[str],
+    ) -> Row:
+        """With this input's covariates, unless the row is of another input's scan."""
+        stem, outcome = row.scan.stem, row.outcome
+        is_others = isinstance(outcome, Record) and outcome.dataset != str(self.recipe.dataset)
+        if stem in found and (stem in chosen or not is_others):
+            return replace(row, scan=replace(row.scan, covariates=found[stem].covariates))
+        theirs = kept.get(stem, covariates.Covariates({}))
+        return replace(row, scan=replace(row.scan, covariates=theirs))
 
     def _is_another_input(self, dataset: str) -> bool:
         """As is the list of another job in an array."""

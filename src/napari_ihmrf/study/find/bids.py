@@ -9,6 +9,7 @@ from pathspec import GitIgnoreSpec
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import reading
 from napari_ihmrf.io.names import output_entities, parse_entities, without_extension
+from napari_ihmrf.study.find.bids_tables import with_covariates
 from napari_ihmrf.study.find.derived import dataset_type, is_output, is_template_copy
 from napari_ihmrf.study.scan import Scan
 
@@ -62,7 +63,7 @@ def find(root: Path, contrasts: Sequence[str], pattern: str) -> list[Scan]:
             f"{root} has no {wanted}. "
             f"Its contrasts are: {', '.join(sorted({name.rpartition('_')[2] for name in names}))}."
         )
-    return scans
+    return with_covariates(root, scans)
 
 
 def _has_subjects(root: Path) -> bool:

@@ -34,9 +34,25 @@ def render_report(name: str, cohort: Cohort, methods: str) -> str:
         name=name,
         methods=methods,
         counts={status: sum(row.status == status for row in rows) for status in _ORDER},
-        study={"figures": list(figures.values()), "scans": scans},
+        study={"figures": list(figures.values()), "scans": scans, **_plotted(rows, cohort)},
         script_hash=_script_hash(environment),
     )
+
+
+def _plotted(rows: list[Row], cohort: Cohort) -> dict[str, Any]:
+    """The table's columns that can be plotted, each with a value for every row."""
+    table = [cohort.cells(row) for row in rows]
+    columns = {name: [cells[name] for cells in table] for name in cohort.columns}
+    variables = [*cohort.carried.values(), "session_id", "participant_id"]
+    return {
+        "people": columns["participant_id"],
+        "variables": [(name, columns[name]) for name in variables if any(columns[name])],
+        "measures": [
+            (name, list(map(_rounded, values)))
+            for name, values in columns.items()
+            if any(isinstance(value, int | float) for value in values)
+        ],
+    }
 
 
 def _entry(row: Row, cohort: Cohort, columns: list[str]) -> dict[str, Any]:

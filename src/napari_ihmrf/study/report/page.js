@@ -3,10 +3,10 @@
 const PAGE = 40;
 const BINS = 24;
 const byId = (id) => document.getElementById(id);
-const { figures, scans } = JSON.parse(byId("study").textContent);
+const { figures, scans, people, variables, measures } = JSON.parse(byId("study").textContent);
 const short = (value) => String(Number(value.toPrecision(4)));
 let first = 0;
-let inBar = null;
+let picked = null;
 
 // Children that are strings become text, so no name can become markup.
 function make(tag, properties, ...children) {
@@ -47,12 +47,14 @@ function bar(title, index, bin, tallest) {
     const style = `height: ${(100 * count) / tallest}%`;
     if (count) button.append(make("span", { className: status, style }));
   }
-  button.onclick = () => {
-    inBar = new Set(bin);
-    byId("range").textContent = `${range} ✕`;
-    show(0);
-  };
+  button.onclick = () => listOnly(bin, range);
   return button;
+}
+
+function listOnly(some, description) {
+  picked = new Set(some);
+  byId("range").textContent = `${description} ✕`;
+  show(0);
 }
 
 function card(scan) {
@@ -88,7 +90,7 @@ function listed() {
   const found = scans.filter(
     (scan) =>
       (!status || scan.status === status) &&
-      (!inBar || inBar.has(scan)) &&
+      (!picked || picked.has(scan)) &&
       [scan.name, scan.id, ...scan.notes].some((text) => text.toLowerCase().includes(words)),
   );
   if (!byId("order").value) return found;
@@ -107,7 +109,7 @@ function show(start) {
     : "No scan matches";
   byId("previous").disabled = start === 0;
   byId("next").disabled = start + PAGE >= found.length;
-  byId("range").hidden = !inBar;
+  byId("range").hidden = !picked;
 }
 
 function turn(step) {
@@ -127,7 +129,9 @@ byId("search").oninput = byId("status").onchange = byId("order").onchange = () =
 byId("previous").onclick = () => turn(-PAGE);
 byId("next").onclick = () => turn(PAGE);
 byId("range").onclick = () => {
-  inBar = null;
+  picked = null;
   show(0);
 };
 show(0);
+
+{% include "plot.js" %}
