@@ -1,4 +1,4 @@
-"""Writes the whole-head atlas from SAMSEG's: `python scripts/make_atlas.py`.
+"""Writes the whole-head atlas and its structures from SAMSEG's: `python scripts/make_atlas.py`.
 
 It needs an environment of its own, made with `pip install samseg==0.4a0 "numpy<2"`.
 """
@@ -10,7 +10,7 @@ import samseg
 from scipy import ndimage
 
 SOURCE = Path(samseg.__file__).parent / "atlas/20Subjects_smoothing2_down2_smoothingForAffine2"
-TARGET = Path(__file__).parents[1] / "src/napari_ihmrf/anatomy/atlas.npz"
+TARGET = Path(__file__).parents[1] / "src/napari_ihmrf/anatomy"
 SHAPE = [181, 217, 181]
 MARGIN_MM = 6
 
@@ -33,6 +33,31 @@ CLASSES = {
 # The voxel size and the SD of the blur, in mm, of each level in `anatomy.atlas`.
 LEVELS = {"fine": (1.5, 0.5), "medium": (3.0, 1.5), "coarse": (4.0, 3.5)}
 
+# FreeSurfer's labels in each structure. The first is the one that stands for both sides.
+STRUCTURES = {
+    "cerebral WM": [2, 41, 85],
+    "cortex": [3, 42],
+    "lateral ventricle": [4, 43],
+    "temporal horn": [5, 44],
+    "cerebellar WM": [7, 46],
+    "cerebellar cortex": [8, 47],
+    "thalamus": [10, 49],
+    "caudate": [11, 50],
+    "putamen": [12, 51],
+    "pallidum": [13, 52],
+    "third ventricle": [14],
+    "fourth ventricle": [15],
+    "brainstem": [16],
+    "hippocampus": [17, 53],
+    "amygdala": [18, 54],
+    "outer CSF": [24, 30, 62, 72, 80, 0, 165, 258, 259],
+    "accumbens": [26, 58],
+    "ventral DC": [28, 60],
+    "choroid plexus": [31, 63],
+    "WM hypointensities": [77],
+}
+NUCLEI = ["caudate", "putamen", "pallidum", "hippocampus", "amygdala", "accumbens"]
+
 
 def rasterised_labels() -> dict[int, np.ndarray]:
     """Each label's probability out of 65535, on a 1 mm grid whose first axis runs to the left."""
@@ -43,10 +68,10 @@ def rasterised_labels() -> dict[int, np.ndarray]:
     return {label: maps[..., column] for label, column in table}
 
 
-def class_maps(labels: dict[int, np.ndarray]) -> np.ndarray:
+def class_maps(labels: dict[int, np.ndarray], classes: dict[str, list[int]]) -> np.ndarray:
     """The classes along a last axis, averaged with their mirror image, and with a margin."""
     maps = np.stack(
-        [sum(labels[each].astype(np.float32) for each in group) for group in CLASSES.values()], -1
+        [sum(labels[each].astype(np.float32) for each in group) for group in classes.values()], -1
     )
     # The mesh misses a few voxels, which take their nearest neighbour's probabilities.
     missed = maps.sum(axis=-1) < 2**15
@@ -70,6 +95,49 @@ def left_half(maps: np.ndarray, voxel_mm: float, blur_mm: float) -> np.ndarray:
     return np.rint(255 * np.stack(level, -1)[: shape[0] // 2 + 1]).astype(np.uint8)
 
 
+def likeliest_structures(maps: np.ndarray) -> np.ndarray:
+    """For CSF, GM and WM, the structure that a voxel of that tissue is at each place."""
+    # The wide tail gives a voxel that lies beyond every structure of its tissue to the nearest.
+    prior = {
+        name: (ndimage.gaussian_filter(each, 0.5) + 0.02 * ndimage.gaussian_filter(each, 3))
+        for name, each in zip(STRUCTURES, np.moveaxis(maps, -1, 0), strict=True)
+    }
+    prior = {name: each[: len(each) // 2 + 1] for name, each in prior.items()}
+
+    def likeliest(names: list[str], adjusted: dict[str, np.ndarray]) -> np.ndarray:
+        scores = {name: prior[name] for name in names} | adjusted
+        numbers = np.array([STRUCTURES[name][0] for name in scores], np.uint8)
+        return numbers[np.argmax(list(scores.values()), axis=0)]
+
+    csf = likeliest(
+        ["temporal horn", "third ventricle", "fourth ventricle"],
+        {
+            "outer CSF": prior["outer CSF"] + 0.1 * (prior["cortex"] + prior["cerebellar cortex"]),
+            "lateral ventricle": prior["lateral ventricle"] + prior["choroid plexus"],
+        },
+    )
+    # GM where the atlas has WM is often claustrum or partial volume, and not the nucleus beside it.
+    gm = likeliest(
+        ["cortex", "cerebellar cortex", "thalamus", "brainstem", "ventral DC", "choroid plexus"],
+        {name: (prior[name] - 0.5 * prior["cerebral WM"]) / 1.5 for name in NUCLEI}
+        | {"WM hypointensities": prior["WM hypointensities"] + 0.03 * prior["cerebral WM"]},
+    )
+    # The brainstem's borders with other WM are conventions, which the atlas draws generously.
+    wm = likeliest(
+        ["ventral DC"],
+        {
+            "brainstem": 0.4 * prior["brainstem"],
+            "cerebral WM": prior["cerebral WM"] + 0.1 * prior["cortex"],
+            "cerebellar WM": prior["cerebellar WM"] + prior["cerebellar cortex"],
+        },
+    )
+    return np.array([csf, gm, wm])
+
+
 if __name__ == "__main__":
-    maps = class_maps(rasterised_labels())
-    np.savez_compressed(TARGET, **{name: left_half(maps, *mm) for name, mm in LEVELS.items()})
+    labels = rasterised_labels()
+    maps = class_maps(labels, CLASSES)
+    levels = {name: left_half(maps, *mm) for name, mm in LEVELS.items()}
+    np.savez_compressed(TARGET / "atlas.npz", **levels)
+    structures = likeliest_structures(class_maps(labels, STRUCTURES))
+    np.savez_compressed(TARGET / "structures.npz", left=structures)

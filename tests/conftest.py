@@ -89,3 +89,15 @@ def patient(tmp_path_factory):
         healthy=folder / "healthy.nii",
         cut_off=folder / "cut.nii",
     )
+
+
+@pytest.fixture(scope="session")
+def hemispheres(tmp_path_factory):
+    """An atlas of two regions that fill MNI space, stored from right to left, with their names."""
+    path = tmp_path_factory.mktemp("atlas") / "sides.nii.gz"
+    labels = np.ones((20, 24, 20), np.int16)
+    labels[:10] = 2
+    affine = nib.affines.from_matvec(np.diag([-10, 10, 10]), [95, -130, -85])
+    nib.save(nib.Nifti1Image(labels, affine), path)
+    path.with_name("sides.tsv").write_text("index\tname\n1\tleft\n2\tright\n")
+    return path

@@ -20,7 +20,7 @@ Features = Literal["color-texture"]
 Process = Literal["dirichlet", "pitman-yor"]
 Extra = Literal[
     "probabilities", "fractions", "uncertainty", "bias-field", "corrected", "lesion-filled",
-    "qc", "dicom-seg",
+    "structures", "brain-mask", "mni", "transforms", "5tt", "qc", "dicom-seg",
 ]  # fmt: skip
 
 EXTRAS: dict[Extra, str] = {
@@ -30,6 +30,11 @@ EXTRAS: dict[Extra, str] = {
     "bias-field": "the bias field",
     "corrected": "the image without it",
     "lesion-filled": "the first channel with normal WM in place of the lesions",
+    "structures": "the structures of FreeSurfer's aseg, with their volumes",
+    "brain-mask": "the brain with its sulci and ventricles",
+    "mni": "the tissue maps in MNI152NLin2009aSym, plain and modulated",
+    "transforms": "the transforms to that space and back, for ANTs and SimpleITK",
+    "5tt": "MRtrix's five-tissue image",
     "qc": "a picture of the labels on the image",
     "dicom-seg": "a DICOM Segmentation, which unlike every other output identifies the patient",
 }

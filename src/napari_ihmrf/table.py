@@ -100,6 +100,12 @@ def tabulate(
     ]
 
 
+def shares_in_words(shares: dict[str, float]) -> str:
+    """For example, "Of the intracranial volume: CSF 17.2%, GM 47.5%"."""
+    listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items())
+    return f"Of the intracranial volume: {listed}"
+
+
 def volume_in_words(ml: float) -> str:
     """For example, "640.2 mL"."""
     return f"{ml:.1f} mL" if ml >= 1 else f"{ml:.3g} mL"

@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import nibabel as nib
 import numpy as np
@@ -67,7 +68,7 @@ def test_a_new_version_or_a_new_input_replaces_all_but_edits(
 ):
     edited = edit(labels)
     monkeypatch.setattr(worker, "__version__", "99")
-    monkeypatch.setattr(run, "Recipe", lambda *a, _=run.Recipe: _(*a, version="99"))
+    monkeypatch.setattr(run, "Recipe", partial(run.Recipe, version="99"))
     write(scans / "a.nii.gz", seed=5)
     row, other = study(scans).rows
     assert labels.read_bytes() == edited

@@ -49,6 +49,11 @@ def add_output_options(parser: argparse.ArgumentParser, overwrite: str) -> None:
         metavar="NAME",
         help="Also write: " + "; ".join(f"'{name}', {text}" for name, text in EXTRAS.items()) + ".",
     )
+    add(
+        "--regions",
+        metavar="ATLAS",
+        help="Also measure the tissues in each region of this label image in MNI space.",
+    )
     add("--overwrite", action="store_true", help=overwrite)
     add("-q", "--quiet", action="store_true", help="Print only problems, warnings and errors.")
 

@@ -68,12 +68,14 @@ def run(options: argparse.Namespace) -> int:
     """Segment, save and print the table."""
     settings = Settings(**given_settings(options))
 
+    from napari_ihmrf.io.regions import read_regions
     from napari_ihmrf.preprocess.subject import read_subject
     from napari_ihmrf.results.files import check_folder
     from napari_ihmrf.segment import segment_subject
 
     series = options.series[0] if len(options.series or ()) == 1 else options.series
     folder = options.output
+    regions = None if options.regions is None else read_regions(options.regions)
     with _progress_bar(quiet=options.quiet) as report:
         inputs = read_subject(
             options.inputs,
@@ -86,9 +88,9 @@ def run(options: argparse.Namespace) -> int:
             coregister=settings.coregister,
             threads=settings.threads,
         )
-        check_folder(inputs, folder, options.extras, overwrite=options.overwrite)
+        check_folder(inputs, folder, options.extras, regions, overwrite=options.overwrite)
         result = segment_subject(inputs, settings, report)
-    paths = result.save(folder, extras=options.extras, overwrite=options.overwrite)
+    paths = result.save(folder, extras=options.extras, regions=regions, overwrite=options.overwrite)
     if not options.quiet:
         _print_result(result, paths)
     for problem in result.problems:
@@ -123,7 +125,7 @@ def _print_result(result: "Segmentation", paths: list[Path]) -> None:
 
     from napari_ihmrf.io.names import printable
     from napari_ihmrf.results.lesions import SMALLEST_LESION_MM3
-    from napari_ihmrf.table import count_in_words, volume_in_words
+    from napari_ihmrf.table import count_in_words, shares_in_words, volume_in_words
 
     numbers = (Column(title, justify="right") for title in ("volume", "share", "mean", "SD"))
     table = Table("label", "name", *numbers, box=None)
@@ -140,6 +142,8 @@ def _print_result(result: "Segmentation", paths: list[Path]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(count_in_words(result.n_segments), style="bold")
     console.print(table)
+    if result.intracranial_shares:
+        console.print(shares_in_words(result.intracranial_shares))
     if result.lesion_ml:
         console.print(f"Lesions of {SMALLEST_LESION_MM3:g} mm³ or more: {result.lesion_count}")
     console.print(*(printable(f"Wrote {path}") for path in paths), sep="\n", soft_wrap=True)

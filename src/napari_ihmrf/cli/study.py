@@ -86,7 +86,7 @@ def run(options: argparse.Namespace) -> int:
 
     names = (
         "subjects", "sessions", "contrasts", "pattern", "series", "mask", "priors", "extras",
-        "workers", "scheduler", "overwrite",
+        "regions", "workers", "scheduler", "overwrite",
     )  # fmt: skip
     keywords = {name: getattr(options, name) for name in names} | given_settings(options)
     errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -12,6 +12,7 @@ from napari_ihmrf.atlas_model.labelling import label_voxels, observe
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.problems import check, find_problems
 from napari_ihmrf.atlas_model.segments import Segments, choose_segments
+from napari_ihmrf.fitting.intracranial import measure_intracranial
 from napari_ihmrf.fitting.prepare import make_lattice
 from napari_ihmrf.fitting.segments import label_by_brightness
 from napari_ihmrf.model.inference import warn_if_unsettled
@@ -76,6 +77,7 @@ def fit_by_atlas(
     }
     volumes_ml = {name: volumes[label - 1] * subject.grid.voxel_ml for label, name in names.items()}
     is_whole = is_brain and subject.keywords["only_slice"] is None
+    intracranial = measure_intracranial(head, subject.grid.voxel_ml, mask if is_whole else None)
     return Fit(
         lattice=lattice,
         labels=labels,
@@ -90,8 +92,11 @@ def fit_by_atlas(
         converged=labelling.converged,
         refit=refit,
         names=names,
-        problems=find_problems(check(head), volumes_ml if is_whole else None),
-        anatomy=Anatomy(head.model.spatial_prior.registration, head.scan.is_stripped),
+        problems=find_problems(check(head), volumes_ml if is_whole else None)
+        + intracranial.problems,
+        anatomy=Anatomy(
+            head.model.spatial_prior.registration, head.scan.is_stripped, intracranial.volume_ml
+        ),
     )
 
 

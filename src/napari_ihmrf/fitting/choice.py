@@ -51,7 +51,11 @@ def fit_labels(
     fit = fit_by_intensity(masked, settings, executor)
     fit = named_first(fit, _names_by_overlap(fit, tissues))
     return replace(
-        fit, refit=refit, problems=tissues.problems, method=Method("names", is_extracted)
+        fit,
+        refit=refit,
+        problems=tissues.problems,
+        method=Method("names", is_extracted),
+        anatomy=tissues.anatomy,
     )
 
 

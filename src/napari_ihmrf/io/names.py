@@ -8,6 +8,7 @@ from napari_ihmrf.io.formats import SUFFIXES
 from napari_ihmrf.io.volume import Volume
 
 _BIDS_NAME = re.compile(r"(sub-[^_]+(?:_[a-z]+-[^_]+)*)_([^\W_]+)")
+_LAST_ENTITIES = ("space", "chunk", "seg", "res", "den", "label", "desc")
 
 
 def output_stem(volumes: Sequence[Volume]) -> str:
@@ -47,9 +48,22 @@ def series_label(series: str | None) -> str:
 
 
 def with_label(stem: str, label: str) -> str:
-    """Add a `label-` entity, which BIDS puts before `desc-`."""
-    start, separator, description = stem.partition("_desc-")
-    return f"{start}_label-{label}{separator}{description}"
+    """Add a `label-` entity."""
+    return with_entity(stem, "label", label)
+
+
+def with_entity(stem: str, key: str, value: str) -> str:
+    """Add one of BIDS's last few entities, in its place. A new space replaces the old."""
+    stem = re.sub(f"_{key}-[^_]*", "", stem) if key == "space" else stem
+    later = "|".join(_LAST_ENTITIES[_LAST_ENTITIES.index(key) + 1 :])
+    found = re.search(f"_({later})-", stem)
+    place = found.start() if found else len(stem)
+    return f"{stem[:place]}_{key}-{value}{stem[place:]}"
+
+
+def with_description(stem: str, word: str) -> str:
+    """Add a `desc-` entity, or extend the one that ends the stem."""
+    return stem + word.capitalize() if re.search("_desc-[^_]*$", stem) else f"{stem}_desc-{word}"
 
 
 def alphanumeric(text: str) -> str:

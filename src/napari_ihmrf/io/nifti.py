@@ -76,7 +76,12 @@ def encode(data: Array, grid: Volume, *, labels: bool = False, compress: bool = 
         header["pixdim"] = np.append(header["pixdim"][:4], np.ones(4))
     if labels:
         header.set_intent("label")
-    contents: bytes = kind(data, None, header).to_bytes()
+    return encode_image(kind(data, None, header), compress=compress)
+
+
+def encode_image(image: nib.Nifti1Image, *, compress: bool = True) -> bytes:
+    """The same bytes for the same image, whenever it is written."""
+    contents: bytes = image.to_bytes()
     return igzip.compress(contents, mtime=0) if compress else contents
 
 

@@ -1,6 +1,7 @@
 """The dock widget: open a scan, press Segment."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import napari
@@ -21,6 +22,7 @@ from napari_ihmrf.io.contents import Entry, matching
 from napari_ihmrf.io.formats import SUFFIXES
 from napari_ihmrf.io.load import list_volumes
 from napari_ihmrf.io.volume import Volume
+from napari_ihmrf.plugin import anatomy_layers
 from napari_ihmrf.plugin.form import Form
 from napari_ihmrf.plugin.jobs import Jobs
 from napari_ihmrf.plugin.layers import LayerData, volume_layers
@@ -117,6 +119,8 @@ class SegmentationDock(QScrollArea):
         panel.count_asked.connect(self._with_progress(results.step_to, "Labelling"))
         panel.merge_asked.connect(self._with_progress(results.merge, "Merging"))
         panel.map_asked.connect(self._with_progress(results.add_maps, "Making the layers"))
+        panel.labels_asked.connect(self._with_progress(results.add_labels, "Making the layer"))
+        panel.regions_asked.connect(self._ask_for_regions)
         panel.copy_asked.connect(results.copy)
         panel.save_asked.connect(self._ask_where_to_save)
 
@@ -158,13 +162,21 @@ class SegmentationDock(QScrollArea):
         if shown and shown.measured:
             self.panel.describe(shown.measured)
 
-    def _ask_for_file(self) -> None:
+    def _choose_image(self, title: str) -> str:
         patterns = " ".join(f"*{suffix}" for suffix in (*SUFFIXES, ".dcm"))
-        path, _ = QFileDialog.getOpenFileName(
-            self, "Open a scan", "", f"Images ({patterns});;All files (*)"
-        )
-        if path:
+        return QFileDialog.getOpenFileName(self, title, "", f"Images ({patterns});;All files (*)")[
+            0
+        ]
+
+    def _ask_for_file(self) -> None:
+        if path := self._choose_image("Open a scan"):
             self.open(path)
+
+    def _ask_for_regions(self) -> None:
+        if path := self._choose_image("Choose a label image in MNI space"):
+            self.panel.extras.offer_regions(Path(path))
+            self.results.add_labels(partial(anatomy_layers.regions, Path(path)))
+            self._begin("Registering to MNI space")
 
     def _ask_for_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Open a DICOM folder"):
@@ -209,7 +221,10 @@ class SegmentationDock(QScrollArea):
         except InputError as error:
             self._say(str(error), True)
             return
-        self.results.save(earlier.folder, overwrite=exists)
+        extras = self.panel.extras
+        self.results.save(
+            earlier.folder, overwrite=exists, extras=extras.ticked, regions=extras.regions
+        )
         self._begin("Saving")
 
     def _agrees_to_replace(self, earlier: SavedResult) -> bool:

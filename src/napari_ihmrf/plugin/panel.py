@@ -19,11 +19,13 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_ihmrf.plugin.anatomy_layers import ANATOMY_LAYERS
+from napari_ihmrf.plugin.extras_button import ExtrasButton
 from napari_ihmrf.plugin.lesion_list import LesionList
 from napari_ihmrf.plugin.plots import EvidencePlot, HistogramPlot
 from napari_ihmrf.plugin.shown import MAPS, Measured
 from napari_ihmrf.settings import MOST_SEGMENTS
-from napari_ihmrf.table import Segment, count_in_words, volume_in_words
+from napari_ihmrf.table import Segment, count_in_words, shares_in_words, volume_in_words
 
 ALERT_STYLE = "border-left: 3px solid #d55e00; padding-left: 4px"
 _COLUMNS = ("name", "mL", "share", "mean", "SD")
@@ -67,6 +69,9 @@ class ResultPanel(QWidget):
     renamed = Signal(int, str)
     merge_asked = Signal(list)
     map_asked = Signal(str)
+    labels_asked = Signal(object)
+    """One of `ANATOMY_LAYERS`."""
+    regions_asked = Signal()
     save_asked = Signal()
     copy_asked = Signal(str)
 
@@ -84,7 +89,7 @@ class ResultPanel(QWidget):
         self.problems = wrapped_label()
         self.problems.setStyleSheet(ALERT_STYLE)
         self.table = self._make_table()
-        self.totals = QLabel()
+        self.totals = wrapped_label()
         self.totals.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.histogram, self.evidence = HistogramPlot(), EvidencePlot()
         self.histogram.setToolTip(
@@ -103,7 +108,12 @@ class ResultPanel(QWidget):
         menu = QMenu(maps)
         for attribute, title in MAPS.items():
             menu.addAction(title.capitalize(), partial(self.map_asked.emit, attribute))
+        menu.addSeparator()
+        for title, make in ANATOMY_LAYERS.items():
+            menu.addAction(title, partial(self.labels_asked.emit, make))
+        menu.addAction("Regions of an atlas…", self.regions_asked.emit)
         maps.setMenu(menu)
+        self.extras = ExtrasButton()
         save = button(
             "Save…",
             "Write the labels as they are on screen, with their table.",
@@ -128,7 +138,7 @@ class ResultPanel(QWidget):
         layout.addWidget(self.table)
         layout.addWidget(self.totals)
         layout.addWidget(self.plots, 1)
-        layout.addLayout(row_of(self.merge, maps, save))
+        layout.addLayout(row_of(self.merge, maps, self.extras, save))
         layout.addLayout(row_of(*copies))
 
     def describe(self, measured: Measured) -> None:
@@ -140,9 +150,9 @@ class ResultPanel(QWidget):
         self.count.setText(count_in_words(len(self._rows)))
         self.problems.setText("\n".join(result.problems))
         self.problems.setVisible(bool(result.problems))
-        self.totals.setText(
-            ", ".join(f"{name} {volume_in_words(ml)}" for name, ml in result.totals_ml.items())
-        )
+        totals = ", ".join(f"{name} {volume_in_words(ml)}" for name, ml in result.totals_ml.items())
+        shares = result.intracranial_shares
+        self.totals.setText(f"{totals}\n{shares_in_words(shares)}" if shares else totals)
         self.fewer.setEnabled(len(self._rows) > 1)
         self.more.setEnabled(len(self._rows) < MOST_SEGMENTS)
         self.table.blockSignals(True)

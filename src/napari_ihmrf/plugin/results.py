@@ -1,6 +1,6 @@
 """What happens when the user acts: runs, previews and edits, and the layers that they make."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -12,12 +12,15 @@ from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QApplication
 
 from napari_ihmrf.arrays import LabelArray
+from napari_ihmrf.errors import collecting_warnings
+from napari_ihmrf.plugin.anatomy_layers import NamedLabels
 from napari_ihmrf.plugin.form import Request
 from napari_ihmrf.plugin.jobs import Jobs
 from napari_ihmrf.plugin.layers import LayerData
 from napari_ihmrf.plugin.placement import same_place
 from napari_ihmrf.plugin.shown import Measured, Shown
 from napari_ihmrf.progress import ProgressCallback, reporting_to
+from napari_ihmrf.settings import Extra
 
 if TYPE_CHECKING:
     from napari_ihmrf.results.segmentation import Segmentation
@@ -125,22 +128,40 @@ class Results(QObject):
             self.add_layers,
         )
 
+    def add_labels(self, make: Callable[["Segmentation"], NamedLabels]) -> None:
+        """Add a layer of the anatomy, as it is with the edits so far."""
+        shown = self._current()
+        place = same_place(shown.layer)
+        self._with_edits(
+            shown, lambda result: [shown.labels_layer(make(result), place)], self.add_layers
+        )
+
     def add_layers(self, layers: list[LayerData]) -> None:
         """Add one layer at each turn of the event loop, so that the window stays alive."""
         for layer in layers:
             QTimer.singleShot(0, lambda layer=layer: self._viewer.add_layer(Layer.create(*layer)))
 
-    def save(self, folder: Path, *, overwrite: bool) -> None:
+    def save(
+        self,
+        folder: Path,
+        *,
+        overwrite: bool,
+        extras: Collection[Extra] = (),
+        regions: Path | None = None,
+    ) -> None:
         """Write what is on screen."""
+        warnings: list[str] = []
+
+        def work(result: "Segmentation") -> list[Path]:
+            with collecting_warnings(warnings):
+                return result.save(folder, extras=extras, regions=regions, overwrite=overwrite)
 
         def done(paths: list[Path]) -> None:
-            self._jobs.said.emit(
-                f"Saved {paths[0].name}, its table and its record in {folder}.", False
-            )
+            saved = f"Saved {paths[0].name}, its table and its record in {folder}."
+            further = [f"Further files: {len(paths) - 3}."] * (len(paths) > 3)
+            self._jobs.said.emit(" ".join([saved, *further, *warnings]), bool(warnings))
 
-        self._with_edits(
-            self._current(), lambda result: result.save(folder, overwrite=overwrite), done
-        )
+        self._with_edits(self._current(), work, done)
 
     def copy(self, kind: str) -> None:
         """Put the Python or the command that repeats the current run on the clipboard."""

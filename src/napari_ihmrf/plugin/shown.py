@@ -9,6 +9,7 @@ from napari.layers import Image, Labels
 
 from napari_ihmrf.arrays import Array, LabelArray
 from napari_ihmrf.io.orientation import display_range
+from napari_ihmrf.plugin.anatomy_layers import NamedLabels
 from napari_ihmrf.plugin.layers import LayerData, label_colormap, label_features
 from napari_ihmrf.plugin.placement import DERIVED, KEY, Placement, same_place
 from napari_ihmrf.plugin.plots import Histogram
@@ -151,6 +152,15 @@ class Shown:
                 keywords["contrast_limits"] = display_range(image)
             layers.append((self.placement.show(image), keywords, "image"))
         return layers
+
+    def labels_layer(self, made: NamedLabels, place: dict[str, Any]) -> LayerData:
+        """Layer data for further labels. The layer gets a copy, since painting writes into it."""
+        keywords = place | {
+            "name": made.title,
+            "features": label_features(made.names),
+            "metadata": {KEY: self.placement, DERIVED: True},
+        }
+        return self.placement.show(made.labels.copy(order="K")), keywords, "labels"
 
 
 def _renamed(result: "Segmentation", names: dict[int, str]) -> "Segmentation":

@@ -35,7 +35,7 @@ from napari_ihmrf.table import Segment, label_colour, neutral_name
 # The extras that show the labels or add up to their volumes, which an edit makes wrong.
 _OUTDATED_BY_EDITS = (
     "_probseg.nii.gz", "_fraction.nii.gz", "_uncertainty.nii.gz", "_qc.png", "_qc.jpg", "_dseg.dcm",
-    "_lesionfilled.nii.gz",
+    "_lesionfilled.nii.gz", "_probseg.json", "_mask.nii.gz", "_xfm.h5", LABELS, TABLE,
 )  # fmt: skip
 
 
@@ -161,10 +161,11 @@ def _update(
     inputs: Collection[str],
 ) -> list[Path]:
     table = edited_table(saved.table, labels, names)
-    outdated = [name for name in saved.files if name.endswith(_OUTDATED_BY_EDITS)]
+    own = saved.stem + LABELS, saved.stem + TABLE
+    outdated = [n for n in saved.files if n.endswith(_OUTDATED_BY_EDITS) and n not in own]
     sidecar = _sidecar(
         saved,
-        **sidecar_figures(table),
+        **sidecar_figures(table, saved.intracranial_ml),
         Edited=True,
         LabelsSha256=labels_checksum,
         Files=[name for name in saved.files if name not in outdated],

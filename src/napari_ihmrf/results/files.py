@@ -12,9 +12,11 @@ from napari_ihmrf.arrays import LabelArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io import nifti
 from napari_ihmrf.io.names import alphanumeric, with_label
+from napari_ihmrf.io.regions import Regions
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.io.writing import Files, check_destination, locked, write_files
 from napari_ihmrf.preprocess.subject import Subject
+from napari_ihmrf.results.brain_files import brain_files, check_brain_extras
 from napari_ihmrf.results.dseg_table import encode_table
 from napari_ihmrf.results.saved import (
     FORMAT_VERSION,
@@ -44,18 +46,24 @@ _ENDINGS = {
 
 
 def check_folder(
-    inputs: Subject, folder: Path, extras: Collection[Extra], *, overwrite: bool
+    inputs: Subject,
+    folder: Path,
+    extras: Collection[Extra],
+    regions: Regions | None = None,
+    *,
+    overwrite: bool,
 ) -> None:
     """Refuse, before the fit, a folder in which saving would fail."""
-    check_possible(inputs, extras)
+    check_possible(inputs, extras, regions)
     names = [inputs.stem + ending for ending in (LABELS, TABLE, SIDECAR)]
     names += [name for extra in extras if (name := _single_file(inputs.stem, extra))]
     check_destination(folder, names, inputs.paths, overwrite=overwrite)
 
 
-def check_possible(inputs: Subject, extras: Collection[Extra]) -> None:
+def check_possible(inputs: Subject, extras: Collection[Extra], regions: Regions | None) -> None:
     """Refuse, before the fit, extras that cannot be made from these inputs."""
     _check_extras(inputs, extras)
+    check_brain_extras(inputs, extras, regions)
     if "lesion-filled" in extras and inputs.keywords["priors"] is None:
         raise InputError("'lesion-filled' needs the atlas to find the lesions. Leave out priors.")
     if "dicom-seg" in extras:
@@ -65,17 +73,26 @@ def check_possible(inputs: Subject, extras: Collection[Extra]) -> None:
 
 
 def save_result(
-    result: "Segmentation", folder: Path, extras: Collection[Extra], *, overwrite: bool
+    result: "Segmentation",
+    folder: Path,
+    extras: Collection[Extra],
+    regions: Regions | None,
+    *,
+    overwrite: bool,
 ) -> list[Path]:
     """Write a result's files, and remove those of any result that they replace."""
-    files = output_files(result, extras)
+    files = output_files(result, extras, regions=regions)
+    inputs = [*result.subject.paths, *(regions.paths if regions else [])]
     with locked(folder):
         earlier = SavedResult(folder, result.subject.stem).files if overwrite else []
-        return write_files(folder, files, result.subject.paths, overwrite=overwrite, remove=earlier)
+        return write_files(folder, files, inputs, overwrite=overwrite, remove=earlier)
 
 
 def output_files(
-    result: "Segmentation", extras: Collection[Extra], more: Files | None = None
+    result: "Segmentation",
+    extras: Collection[Extra],
+    more: Files | None = None,
+    regions: Regions | None = None,
 ) -> dict[str, Callable[[], bytes]]:
     """A result's files, beginning with the labels. `more` are others that belong to it."""
     inputs, stem = result.subject, result.subject.stem
@@ -106,6 +123,7 @@ def output_files(
     files |= label_extras(
         stem, inputs.grid, result.labels, result.table, extras, edited=result.is_edited
     )
+    files |= brain_files(stem, result.anatomy, extras, regions, lambda: result.fractions)
     files |= more or {}
     names = list(files)
     return files
@@ -171,7 +189,8 @@ def _sidecar(result: "Segmentation", label_file: bytes, names: list[str]) -> byt
             }
             for each in result.subject.registrations
         ],
-        **sidecar_figures(result.table),
+        **sidecar_figures(result.table, result.totals_ml.get("intracranial")),
+        "AffineToMNI": result.anatomy and result.anatomy.affine_to_mni,
         "Problems": result.problems,
         "Method": result.method._asdict(),
         "Edited": result.is_edited,

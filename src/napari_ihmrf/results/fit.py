@@ -83,6 +83,8 @@ class Anatomy(NamedTuple):
 
     registration: Registration
     is_stripped: bool
+    intracranial_ml: float | None = None
+    """If the skull is in view."""
 
 
 class Method(NamedTuple):
@@ -130,4 +132,4 @@ class Fit:
     """Why the result may not be usable, and what to do about it."""
     method: Method = field(default_factory=Method)
     anatomy: Anatomy | None = None
-    """If the atlas model made the labels."""
+    """If the atlas model made the labels, or named them."""

@@ -97,6 +97,12 @@ class SavedResult:
         return list(self.sidecar.get("Settings", {}).get("source", []))
 
     @property
+    def intracranial_ml(self) -> float | None:
+        """It comes from the skull, so no edit of the labels changes it."""
+        volume: float | None = self.sidecar.get("VolumesMl", {}).get("intracranial")
+        return volume
+
+    @property
     def files(self) -> list[str]:
         """The names of the files that were written as part of this result."""
         if "Files" in self.sidecar:

@@ -7,16 +7,19 @@ from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import nibabel as nib
 import numpy as np
 
 from napari_ihmrf.anatomy.tissues import GM, LESION, WM, brain_volume
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.load import PathLike
+from napari_ihmrf.io.regions import read_regions
 from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.progress import Progress, ProgressCallback
+from napari_ihmrf.results.brain import LabelledBrain, labelled_brain, require
 from napari_ihmrf.results.brain_mask import enclose_brain
 from napari_ihmrf.results.colours import with_names
 from napari_ihmrf.results.correction import Slab, corrected_slabs
@@ -24,7 +27,7 @@ from napari_ihmrf.results.files import save_result
 from napari_ihmrf.results.fit import Fit, Parameters
 from napari_ihmrf.results.lesions import Lesion, fill_lesions, find_lesions
 from napari_ihmrf.results.quality import Quality, assess
-from napari_ihmrf.results.volumes import table_lesion_load, totals_ml
+from napari_ihmrf.results.volumes import intracranial_shares, table_lesion_load, totals_ml
 from napari_ihmrf.settings import Extra, Settings
 from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate
 
@@ -87,6 +90,7 @@ class Segmentation:
         self.evidence, self.trace, self.converged = dict(fit.evidence), fit.trace, fit.converged
         self.is_edited, self.method = edits is not None, fit.method
         self._lesions_by_label: dict[int, list[Lesion]] = {}
+        self._brain: LabelledBrain | None = None
         self._labels = edits.labels if edits else fit.lattice.to_image(fit.labels)
         self._merges = edits.merges if edits else np.arange(256, dtype=np.uint8)
         self._numbers = list(edits.names if edits else range(1, len(fit.volumes) + 1))
@@ -175,9 +179,49 @@ class Segmentation:
     def totals_ml(self) -> dict[str, float]:
         """dict of str to float: In mL, the "total" and, if the tissues are named, the "brain".
 
-        The brain is GM, WM and lesions.
+        The brain is GM, WM and lesions. Where the skull is in view there is also the
+        "intracranial" volume, which edits do not change.
         """
-        return totals_ml(self.table)
+        anatomy = self._fit.anatomy
+        return totals_ml(self.table, anatomy.intracranial_ml if anatomy else None)
+
+    @property
+    def intracranial_shares(self) -> dict[str, float]:
+        """dict of str to float: Each named tissue, and the "brain", over the intracranial volume.
+
+        It is empty where there is no such volume.
+        """
+        volumes_ml = {row.name: row.volume_ml for row in self.table}
+        return intracranial_shares(volumes_ml, self.totals_ml.get("intracranial"))
+
+    @property
+    def anatomy(self) -> LabelledBrain | None:
+        """LabelledBrain or None: The labels with the atlas's place in them, for internal use."""
+        anatomy, is_3d = self._fit.anatomy, self.subject.keywords["only_slice"] is None
+        to_atlas = anatomy.registration.affine if anatomy and is_3d else None
+        names = self._names_by_label()
+        # The dock may have renamed a segment.
+        if not self._brain or self._brain.names != names:
+            self._brain = labelled_brain(self._labels, names, self.subject.grid, to_atlas)
+        return self._brain
+
+    @property
+    def structures(self) -> LabelArray | None:
+        """ndarray of uint8, shaped like `labels`, or None: FreeSurfer's aseg numbers.
+
+        They divide the tissues of `labels`, and so follow edits. Where left and right are unknown,
+        as in an array, both sides have the left's numbers. It is `None` unless the atlas has named
+        GM and WM in a 3D scan.
+        """
+        return self.anatomy.structures if self.anatomy else None
+
+    @property
+    def structures_ml(self) -> dict[str, float]:
+        """dict of str to float: The voxels of each of `structures` in mL, as of "Left-Thalamus".
+
+        Where left and right are unknown, a name has no side and its volume is of both.
+        """
+        return dict(self.anatomy.structures_ml) if self.anatomy else {}
 
     @property
     def lesions(self) -> list[Lesion]:
@@ -273,6 +317,55 @@ class Segmentation:
         settings = replace(settings, max_segments=most and max(most, n_segments))
         return describe(self.subject, settings, self._fit.refit(n_segments, progress), progress)
 
+    def to_mni(self, array: Array, modulate: bool = False) -> nib.Nifti1Image:
+        """Put an image of this scan in MNI152NLin2009aSym. The first call does the registration.
+
+        Parameters
+        ----------
+        array : ndarray, shaped like `labels`
+            Floats are interpolated linearly. Integers and booleans take the nearest voxel.
+        modulate : bool, default False
+            Whether to interpolate linearly and multiply by the Jacobian determinant, which keeps
+            the image's integral in mm³, as voxel-based morphometry needs.
+
+        Returns
+        -------
+        nibabel.Nifti1Image
+            On the template's grid of 197 × 233 × 189 voxels of 1 mm.
+        """
+        return require(self.anatomy).to_mni(array, modulate=modulate)
+
+    def from_mni(self, image: Any) -> Array:
+        """Bring an image from MNI space onto this scan's grid.
+
+        Parameters
+        ----------
+        image : path, nibabel or SimpleITK image, or ndarray
+            On any grid in MNI coordinates. An array must be on the template's. It is interpolated
+            as in `to_mni`.
+
+        Returns
+        -------
+        ndarray, shaped like `labels`
+            It is 0 where the image does not reach.
+        """
+        return require(self.anatomy).from_mni(image)
+
+    def regions_ml(self, atlas: Any) -> dict[str, dict[str, float]]:
+        """Measure the tissues in each region of an atlas.
+
+        Parameters
+        ----------
+        atlas : path, or nibabel or SimpleITK image
+            A label image in MNI space. A `.tsv` or `.nii.txt` file beside it names the regions.
+
+        Returns
+        -------
+        dict of str to dict of str to float
+            For each region, its voxels of "CSF", "GM", "WM" and "lesion", in mL.
+        """
+        return require(self.anatomy).regions_ml(read_regions(atlas))
+
     def sample(self, at_most: int) -> tuple[LabelArray, Array]:
         """Take evenly spread voxels of the mask, as for a histogram.
 
@@ -346,7 +439,12 @@ class Segmentation:
         return self._edited(_Edits(merge[self._labels], names, merge[self._merges]))
 
     def save(
-        self, folder: PathLike, *, extras: Collection[Extra] = (), overwrite: bool = False
+        self,
+        folder: PathLike,
+        *,
+        extras: Collection[Extra] = (),
+        regions: Any = None,
+        overwrite: bool = False,
     ) -> list[Path]:
         """Write the labels, the table and the record of the run.
 
@@ -356,7 +454,10 @@ class Segmentation:
             It is made if need be.
         extras : collection of str, default ()
             Further outputs: "probabilities", "fractions", "uncertainty", "bias-field", "corrected",
-            "lesion-filled", "qc" or "dicom-seg".
+            "lesion-filled", "structures", "brain-mask", "mni", "transforms", "5tt", "qc" or
+            "dicom-seg".
+        regions : path, image or None, default None
+            An atlas as for `regions_ml`, whose regions and their volumes are written too.
         overwrite : bool, default False
             Whether to replace earlier outputs. An input is never replaced.
 
@@ -366,7 +467,8 @@ class Segmentation:
             The files that were written.
         """
         folder = Path(os.path.expanduser(folder))  # noqa: PTH111  (Path's raises on an unknown user)
-        return save_result(self, folder, extras, overwrite=overwrite)
+        atlas = None if regions is None else read_regions(regions)
+        return save_result(self, folder, extras, atlas, overwrite=overwrite)
 
     def _names_by_label(self) -> dict[int, str]:
         return dict(zip(self._numbers, self.names, strict=True))

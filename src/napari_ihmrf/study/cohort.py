@@ -1,5 +1,6 @@
 """Puts every scan's segments in columns that mean the same for all, and flags the doubtful."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from napari_ihmrf.anatomy.tissues import LESION, TISSUES, brain_volume
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.io.tsv import Cell
-from napari_ihmrf.results.volumes import lesion_load
+from napari_ihmrf.results.volumes import intracranial_shares, lesion_load
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.covariates import column_names
 from napari_ihmrf.study.dataset import COLUMNS
@@ -69,6 +70,8 @@ class Cohort:
         self.columns = list(COLUMNS)
         place = self.columns.index("other_ml")
         self.columns[place:place] = map(column_name, self.segments[len(TISSUES) :])
+        for cells in [r.structure_cells for r in records], [r.region_cells for r in records]:
+            self.columns += dict.fromkeys(itertools.chain(*cells))
         if typical:
             means = np.nan_to_num([record.means for record in typical])
             self._means = np.median(means, axis=0)
@@ -110,6 +113,9 @@ class Cohort:
                 "edited": "yes" if record.edited else "no",
             }
             | _lesion_cells(record)
+            | _intracranial_cells(record)
+            | record.structure_cells
+            | record.region_cells
         )
 
     def _place(self, row: Row, record: Record) -> None:
@@ -178,6 +184,13 @@ class Cohort:
             _flag(
                 rows, name, np.array([each.quality.get(name) for each in records], float), *limits
             )
+
+
+def _intracranial_cells(record: Record) -> dict[str, Cell]:
+    volumes_ml = dict(zip(record.names, record.volumes_ml, strict=True))
+    shares = intracranial_shares({LESION: 0.0} | volumes_ml, record.intracranial_ml)
+    cells = {f"{name.lower()}_icv_share": share for name, share in shares.items()}
+    return {"intracranial_ml": record.intracranial_ml, **cells}
 
 
 def column_name(segment: str) -> str:

@@ -9,6 +9,7 @@ from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.writing import locked, write_files
 from napari_ihmrf.results.lesions import SMALLEST_LESION_MM3
+from napari_ihmrf.study.measures import describe_measure
 
 TABLE, REPORT, METHODS = "volumes.tsv", "report.html", "methods.txt"
 _DESCRIPTION = "dataset_description.json"
@@ -36,17 +37,24 @@ COLUMNS = {
     "edited": "yes if the labels were changed after the fit. The volumes are then the edit's.",
     "lesion_ml": "White-matter lesions. 0 for a brain in which none were found.",
     "lesion_count": f"The 26-connected lesions of {SMALLEST_LESION_MM3:g} cubic mm or more.",
+    "intracranial_ml": "All that is inside the skull. n/a if that was stripped or is cut off.",
+    **{
+        f"{name}_icv_share": f"{name}_ml over intracranial_ml."
+        for name in ("csf", "gm", "wm", "lesion", "brain")
+    },
 }
 _SEGMENT_COLUMNS = {
     "voxels": "How many voxels carry the label.",
-    "volume_ml": "From the partial-volume fractions.",
+    "volume_ml": "From the partial-volume fractions or, for a structure, from its voxels.",
     "share": "Of the volume of all segments.",
     "mean": "Of the labelled voxels in the first channel, after bias correction.",
     "sd": "Likewise, their standard deviation.",
+    **{f"{name}_ml": f"A region's voxels of {name}." for name in ("csf", "gm", "wm", "lesion")},
 }
 # What BIDS has no name for.
 _IGNORED = [
     "/volumes.*", f"/{REPORT}", f"/{METHODS}", "*_qc.*", "*_dseg.dcm", "*_lesionfilled.nii.gz",
+    "*_xfm.h5",
     *(f"*_{suffix}.nii.gz" for suffix in ("fraction", "uncertainty", "biasfield", "corrected")),
 ]  # fmt: skip
 _README = f"""Segmentations made by napari-ihmrf.
@@ -97,7 +105,6 @@ def describe(folder: Path, name: str) -> None:
     }
     texts = {
         "README": _README,
-        ".bidsignore": "\n".join(_IGNORED) + "\n",
         "dseg.json": _json(
             {"Description": "Segments, numbered by rising mean of the first channel."}
             | _described(_SEGMENT_COLUMNS)
@@ -109,13 +116,21 @@ def describe(folder: Path, name: str) -> None:
             generated_by += description["GeneratedBy"][1:]
         missing = {name: text for name, text in texts.items() if not (folder / name).exists()}
         description |= {"GeneratedBy": generated_by}
-        write_texts(folder, {_DESCRIPTION: _json(description)} | missing)
+        write_texts(folder, {_DESCRIPTION: _json(description)} | missing | _ignoring(folder))
+
+
+def _ignoring(folder: Path) -> dict[str, str]:
+    """A `.bidsignore` with its author's lines and all of ours, unless it already has them."""
+    path = folder / ".bidsignore"
+    lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
+    lacking = [line for line in _IGNORED if line not in lines]
+    return {path.name: "\n".join(lines + lacking) + "\n"} if lacking else {}
 
 
 def describe_columns(columns: list[str], carried: dict[str, str]) -> str:
     """The sidecar of the table. `carried` has its name for each of the input's own columns."""
     unnamed = "A segment that most scans have, but that is not known to be any tissue."
-    texts = {column: COLUMNS.get(column, unnamed) for column in columns}
+    texts = {name: COLUMNS.get(name) or describe_measure(name) or unnamed for name in columns}
     theirs = {ours: {"Description": f"The input's {name}."} for name, ours in carried.items()}
     return _json(_described(texts) | theirs)
 

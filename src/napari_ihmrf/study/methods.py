@@ -67,6 +67,7 @@ def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
             f"brain's volume. They were counted as 26-connected components of at least "
             f"{SMALLEST_LESION_MM3:g} cubic mm."
         )
+    sentences += _measures(records, recipe)
     if n_with_problems := sum(bool(record.problems) for record in records):
         sentences.append(f"Automatic checks found a problem in {_scans(n_with_problems)}.")
     if n_edited := sum(record.edited for record in records):
@@ -92,6 +93,36 @@ def _atlas_model(records: list[Record], settings: Settings) -> list[str]:
         "them, and were taken for lesions if they lay mostly in the atlas's white matter.",
         "Every voxel was then labelled by mean-field updates of the Markov random field.",
     ]
+
+
+def _measures(records: list[Record], recipe: Recipe) -> list[str]:
+    sentences = []
+    if count := sum(bool(record.intracranial_ml) for record in records):
+        sentences.append(
+            f"In {_scans(count)} the intracranial volume was measured, as the space inside the "
+            "skull of the deformed atlas."
+        )
+    if count := sum(bool(record.structure_cells) for record in records):
+        sentences.append(
+            f"In {_scans(count)} the atlas was registered again to the tissue labels, and each "
+            "voxel was counted in the likeliest structure of its tissue."
+        )
+    n_with_regions = sum(bool(record.region_cells) for record in records)
+    in_mni = (
+        r.region_cells or any("MNI152NLin2009aSym" in name for name in r.files) for r in records
+    )
+    if count := sum(map(bool, in_mni)):
+        sentences.append(
+            f"The tissue labels of {_scans(count)} were registered nonlinearly to the GM and WM of "
+            "the ICBM152 2009a nonlinear symmetric template (MNI152NLin2009aSym)."
+        )
+    if n_with_regions:
+        atlas = f"the atlas {recipe.regions.title}" if recipe.regions else "an atlas"
+        sentences.append(
+            f"In {n_with_regions:,} of them the regions of {atlas} were brought onto the scan, and "
+            "each tissue's voxels were counted in each."
+        )
+    return sentences
 
 
 def _intensity_model(records: list[Record], recipe: Recipe) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from napari_ihmrf import __version__
 from napari_ihmrf.io.contents import reading
@@ -13,8 +13,18 @@ from napari_ihmrf.study import input_files
 from napari_ihmrf.study.records import Record, thumbnail_name
 from napari_ihmrf.study.scan import Scan
 
-EXTRAS_OF_EDITS: frozenset[Extra] = frozenset({"qc", "dicom-seg"})
+EXTRAS_OF_EDITS: frozenset[Extra] = frozenset(
+    {"structures", "brain-mask", "transforms", "qc", "dicom-seg"}
+)
 """Those that can be made from edited labels. The others need the fit."""
+
+
+class RegionsFile(NamedTuple):
+    """An atlas of regions, which each worker reads for itself."""
+
+    path: Path
+    title: str
+    digest: str
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,12 @@ class Recipe:
     """The contrasts, pattern and series by which the scans were found."""
     overwrite: bool = False
     version: str = __version__
+    regions: RegionsFile | None = None
+
+    @property
+    def regions_digest(self) -> str:
+        """Empty if no regions are asked for."""
+        return self.regions.digest if self.regions else ""
 
     def mask_for(self, scan: Scan) -> str | Path | None:
         """A scan's own mask comes first."""
@@ -88,6 +104,7 @@ class Recipe:
             )
         else:
             as_asked = record.choices == self.choices(scan) and {*record.extras} >= {*self.extras}
+        as_asked &= self.regions_digest in ("", record.regions_digest)
         return as_asked and all((self.output / scan.folder / n).exists() for n in record.files)
 
     def _input_files(self, scan: Scan) -> Iterator[Path]:

@@ -55,6 +55,12 @@ class Record:
     """As fitted. NaN for a segment that an edit has added."""
     lesion_count: int | None = None
     """Of the segment "lesion", if there is one."""
+    intracranial_ml: float | None = None
+    structure_cells: dict[str, float] = field(default_factory=dict)
+    """Volumes by column, if they were asked for. So are the next."""
+    region_cells: dict[str, float] = field(default_factory=dict)
+    regions_digest: str = ""
+    """Of the atlas whose regions those are."""
     mask: str = ""
     """The kind that was used."""
     quality: dict[str, float | None] = field(default_factory=dict)

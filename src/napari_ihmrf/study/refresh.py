@@ -83,12 +83,19 @@ def _with_edits(record: Record, saved: SavedResult, inputs: Collection[str]) -> 
         follow_edits(saved, dict(zip(record.labels, record.names, strict=True)), inputs)
         saved = saved.reread()
     if record.labels_checksum != saved.checksum:
-        # Whatever pictures are there show other labels, so the next run draws them again.
+        # Whatever pictures and measures there are show other labels: the next run makes new ones.
         files = [name for name in saved.files if name != thumbnail_name(saved.stem)]
-        record = replace(record, files=files, extras=[])
+        record = replace(
+            record, files=files, extras=[], structure_cells={}, region_cells={}, regions_digest=""
+        )
     # The result may be another fit, saved from the dock, which has problems of its own.
     problems = saved.sidecar.get("Problems", record.problems)
-    return replace(_with_table(record, saved.table), edited=True, problems=problems)
+    return replace(
+        _with_table(record, saved.table),
+        edited=True,
+        problems=problems,
+        intracranial_ml=saved.intracranial_ml,
+    )
 
 
 def _with_table(record: Record, table: list[Segment]) -> Record:
@@ -124,6 +131,7 @@ def _rebuilt(saved: SavedResult) -> Record:
         saved.files,
         choices=choices,
         mask=mask if "mask" in settings else "",
+        intracranial_ml=saved.intracranial_ml,
         atlas=method.get("atlas"),
         coregistered=any(
             each["Outcome"] == "moved" for each in saved.sidecar.get("Coregistration", [])

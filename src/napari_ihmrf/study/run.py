@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from napari_ihmrf.errors import Cancelled, InputError
 from napari_ihmrf.io.load import PathLike
+from napari_ihmrf.io.regions import read_regions
 from napari_ihmrf.io.tsv import Cell
 from napari_ihmrf.settings import MASK_WORDS, PRIOR_WORDS, Extra, Settings, check_extras
 from napari_ihmrf.study import dataset as top
 from napari_ihmrf.study.cluster import Cluster, Failure
 from napari_ihmrf.study.find import find_scans, select
 from napari_ihmrf.study.plan import InputsInOutput, make_plan
-from napari_ihmrf.study.recipe import Recipe
+from napari_ihmrf.study.recipe import Recipe, RegionsFile
 from napari_ihmrf.study.summary import Summary, recorded_stems
 from napari_ihmrf.study.worker import Job, process
 
@@ -76,6 +77,7 @@ def segment_study(
     mask: PathLike | None = "auto",
     priors: PathLike | Sequence[PathLike] | None = "auto",
     extras: Collection[Extra] = (),
+    regions: PathLike | None = None,
     workers: int | None = None,
     scheduler: Any = None,
     overwrite: bool = False,
@@ -106,6 +108,8 @@ def segment_study(
         As for `segment_volume`. Files of probability maps must fit every scan.
     extras : collection of str, default ()
         Further outputs, as for `Segmentation.save`.
+    regions : str, path or None, default None
+        A label image in MNI space. The table gets each tissue's volume in each of its regions.
     workers : int or None, default None
         The processes of a local cluster. `None` takes what the cores and the memory allow.
     scheduler : str, Dask cluster, Dask client or None, default None
@@ -147,6 +151,7 @@ def segment_study(
         Settings(**settings),
         json.dumps([contrasts, pattern, chosen_series]),
         overwrite,
+        regions=None if regions is None else _regions_file(regions),
     )
     cluster = Cluster(workers, scheduler)
     top.check_output(recipe.output, recipe.dataset)
@@ -214,6 +219,12 @@ def _dataset_path(dataset: PathLike) -> Path:
     path = Path(dataset)
     is_list = os.path.isfile(_absolute(path))  # noqa: PTH113
     return _absolute(path.parent) / path.name if is_list else _absolute(path)
+
+
+def _regions_file(path: PathLike) -> RegionsFile:
+    file = Path(_word_or_file(path, "regions", ()))
+    regions = read_regions(file)
+    return RegionsFile(file, regions.title, regions.digest())
 
 
 def _word_or_file(path: Any, role: str, words: tuple[str, ...]) -> str | Path:

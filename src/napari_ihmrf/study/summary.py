@@ -125,6 +125,9 @@ class Summary:
         )
         if has_left and not record.edited:
             return None
+        if self.recipe.regions_digest not in ("", record.regions_digest):
+            # Another atlas's volumes must not land in this one's columns.
+            record = replace(record, region_cells={})
         row = Row(scan, record, has_other_settings=self._has_other_settings(record, found))
         if not found or (record.scan and record.dataset != str(self.recipe.dataset)):
             row.scan = _named(stem, record.scan or "".join(record.sources[:1]), record.subject)

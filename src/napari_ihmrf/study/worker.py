@@ -13,12 +13,14 @@ from napari_ihmrf.errors import InputError, collecting_warnings
 from napari_ihmrf.io.contents import choose
 from napari_ihmrf.io.grids import labels_on_grid
 from napari_ihmrf.io.load import as_volume
+from napari_ihmrf.io.regions import Regions, read_regions
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.io.writing import Files, locked, write_files
 from napari_ihmrf.results.edits import add_files
 from napari_ihmrf.results.saved import checksum
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.dataset import is_study
+from napari_ihmrf.study.measures import region_cells, structure_cells
 from napari_ihmrf.study.recipe import EXTRAS_OF_EDITS, Recipe
 from napari_ihmrf.study.records import Record, mask_kind, thumbnail_name
 from napari_ihmrf.study.refresh import refreshed_record
@@ -116,6 +118,8 @@ def _draw_edits(job: Job, recipe: Recipe, record: Record) -> Record:
     """Write the thumbnail of edited labels, and the extras that need no fit."""
     # Imported here, so that the command and the scheduler do not load numba.
     from napari_ihmrf.io.overlay import encode_thumbnail
+    from napari_ihmrf.results.brain import saved_brain
+    from napari_ihmrf.results.brain_files import brain_files
     from napari_ihmrf.results.files import label_extras
 
     saved, image = recipe.saved(job.scan), _first_channel(job.scan)
@@ -126,8 +130,24 @@ def _draw_edits(job: Job, recipe: Recipe, record: Record) -> Record:
     files[thumbnail_name(saved.stem)] = partial(
         encode_thumbnail, image.channels[0], labels, image, saved.table
     )
-    names = add_files(saved, files, job.protected)
-    return replace(record, files=names, extras=sorted({*record.extras, *extras}))
+    brain, regions, warnings = (
+        saved_brain(saved, labels, image),
+        _regions(recipe),
+        [*record.warnings],
+    )
+    with collecting_warnings(warnings):
+        files |= brain_files(saved.stem, brain, extras, regions, fractions=None)
+    if regions:
+        record = replace(
+            record, region_cells=region_cells(brain, regions), regions_digest=recipe.regions_digest
+        )
+    return replace(
+        record,
+        files=add_files(saved, files, job.protected),
+        extras=sorted({*record.extras, *extras}),
+        structure_cells=structure_cells(brain, extras) or record.structure_cells,
+        warnings=list(dict.fromkeys(warnings)),
+    )
 
 
 def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], Record]:
@@ -138,6 +158,7 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
     from napari_ihmrf.segment import segment_subject
 
     scan, mask = job.scan, recipe.mask_for(job.scan)
+    regions = _regions(recipe)
     warnings: list[str] = []
     with collecting_warnings(warnings):
         inputs = read_subject(
@@ -148,14 +169,16 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
             coregister=recipe.settings.coregister,
             threads=recipe.settings.threads,
         )
-        check_possible(inputs, recipe.extras)
+        check_possible(inputs, recipe.extras, regions)
         # With a callback, no worker prints that it is compiling.
         result = segment_subject(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
 
     thumbnail = partial(
         encode_thumbnail, inputs.channels[0], result.labels, inputs.grid, result.table
     )
-    encoders = output_files(result, recipe.extras, {thumbnail_name(scan.stem): thumbnail})
+    with collecting_warnings(warnings):
+        more = {thumbnail_name(scan.stem): thumbnail}
+        encoders = output_files(result, recipe.extras, more, regions)
     # Encoded now, so that little time passes between the last look for edits and the write.
     files = {name: encode() for name, encode in encoders.items()}
     return files, Record(
@@ -169,6 +192,10 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
         volumes_ml=[row.volume_ml for row in result.table],
         means=[list(row.mean) for row in result.table],
         lesion_count=result.lesion_count,
+        intracranial_ml=result.totals_ml.get("intracranial"),
+        structure_cells=structure_cells(result.anatomy, recipe.extras),
+        region_cells=region_cells(result.anatomy, regions),
+        regions_digest=recipe.regions_digest,
         mask=mask_kind(inputs.keywords["mask"], brain_extracted=result.method.brain_extracted),
         atlas=result.method.atlas,
         coregistered=any(each.outcome == "moved" for each in inputs.registrations),
@@ -189,6 +216,10 @@ def _replace(job: Job, recipe: Recipe, contents: dict[str, bytes], record: Recor
     write_files(saved.folder, files, job.protected, overwrite=True, remove=outdated)
     # This stamps the new labels, which spares the table from reading them.
     refreshed_record(saved, job.protected)
+
+
+def _regions(recipe: Recipe) -> Regions | None:
+    return read_regions(recipe.regions.path) if recipe.regions else None
 
 
 def _first_channel(scan: Scan) -> Volume:

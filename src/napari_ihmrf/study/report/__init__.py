@@ -13,6 +13,7 @@ from napari_ihmrf.study.records import thumbnail_name
 
 _ORDER = {"failed": 0, "flagged": 1, "ok": 2}
 _LESIONS = {"lesion_ml": "Lesions (mL)", "lesion_count": "Lesion count"}
+_SKULL = {"intracranial_ml": "Intracranial (mL)", "brain_icv_share": "Brain / intracranial"}
 _FIGURES = {
     "total_ml": "Total (mL)",
     "n_segments": "Segments",
@@ -26,7 +27,10 @@ def render_report(name: str, cohort: Cohort, methods: str) -> str:
     """The page, with the failures first and then the scans with the most flags."""
     volumes = {column_name(each): f"{each} (mL)" for each in cohort.segments}
     has_lesions = any(record.lesion_count for _, record in cohort.done)
-    figures = volumes | (_LESIONS if has_lesions else {}) | _FIGURES
+    has_skulls = any(record.intracranial_ml for _, record in cohort.done)
+    figures = (
+        volumes | (_LESIONS if has_lesions else {}) | (_SKULL if has_skulls else {}) | _FIGURES
+    )
     rows = sorted(cohort.rows, key=lambda row: (_ORDER[row.status], -len(row.flags)))
     scans = [_entry(row, cohort, list(figures)) for row in rows]
     environment = Environment(loader=PackageLoader(__name__, "."), autoescape=True)

@@ -1,0 +1,106 @@
+"""Divides the tissues into structures, under the numbers and names of FreeSurfer's aseg.
+
+A voxel keeps its tissue. The deformed atlas only says which of that tissue's structures it is in.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.deformation import Registration
+from napari_ihmrf.anatomy.fields import EXTENT_MM
+from napari_ihmrf.anatomy.refinement import COARSE_STAGES, Stage, Tissue, register_to_labels
+from napari_ihmrf.arrays import FloatArray, LabelArray, bounding_box, slabs
+
+# A softer atlas lets the putamen and the amygdala spread into the cortex beside them.
+_STAGES = (*COARSE_STAGES, Stage(3.0, "fine", 6.0, 3, (0.1, 8.0)))
+
+
+class Structure(NamedTuple):
+    """One on the midline has the same number on both sides."""
+
+    name: str
+    left: int
+    right: int
+
+
+STRUCTURES = (
+    Structure("Cerebral-Cortex", 3, 42),
+    Structure("Cerebral-White-Matter", 2, 41),
+    Structure("Lateral-Ventricle", 4, 43),
+    Structure("Inf-Lat-Vent", 5, 44),
+    Structure("3rd-Ventricle", 14, 14),
+    Structure("4th-Ventricle", 15, 15),
+    Structure("choroid-plexus", 31, 63),
+    Structure("Thalamus", 10, 49),
+    Structure("Caudate", 11, 50),
+    Structure("Putamen", 12, 51),
+    Structure("Pallidum", 13, 52),
+    Structure("Accumbens-area", 26, 58),
+    Structure("Hippocampus", 17, 53),
+    Structure("Amygdala", 18, 54),
+    Structure("VentralDC", 28, 60),
+    Structure("Cerebellum-Cortex", 8, 47),
+    Structure("Cerebellum-White-Matter", 7, 46),
+    Structure("Brain-Stem", 16, 16),
+    Structure("CSF", 24, 24),
+    Structure("WM-hypointensities", 77, 77),
+)
+
+SUBCORTICAL_GM = (10, 11, 12, 13, 26, 28, 16, 31, 77)
+"""The left numbers of the GM structures that are no cortex, nor continuous with it."""
+
+_HYPOINTENSITIES = 77
+_MIDLINE_MM = int(EXTENT_MM[0]) // 2
+_RIGHT = np.zeros(256, np.uint8)
+_RIGHT[[each.left for each in STRUCTURES]] = [each.right for each in STRUCTURES]
+
+
+def structure_names(*, sided: bool) -> dict[int, str]:
+    """By number. Without sides, the left's number stands for both."""
+    names: dict[int, str] = {}
+    for name, left, right in STRUCTURES:
+        is_paired = sided and left != right
+        names |= {left: f"Left-{name}", right: f"Right-{name}"} if is_paired else {left: name}
+    return names
+
+
+def register_atlas(tissues: LabelArray, to_atlas: FloatArray) -> Registration:
+    """For `label_structures`."""
+    return register_to_labels(tissues, to_atlas, atlas.atlas_maps, _STAGES)
+
+
+def label_structures(tissues: LabelArray, registration: Registration, *, sided: bool) -> LabelArray:
+    """From an image of `Tissue`s. Atypical tissue other than lesions is in no structure."""
+    structures, likeliest = np.zeros_like(tissues), _likeliest_structures()
+    for block in _blocks(tissues):
+        indices = np.nonzero(tissues[block])
+        voxels = np.transpose([i + part.start for i, part in zip(indices, block, strict=True)])
+        points = registration.deform(registration.place(voxels))
+        x, y, z = np.rint(points.clip(0, EXTENT_MM.astype(np.float32))).astype(np.intp).T
+        found = likeliest[tissues[block][indices], _MIDLINE_MM - np.abs(x - _MIDLINE_MM), y, z]
+        is_right = sided & (points[:, 0] > _MIDLINE_MM)
+        structures[block][indices] = np.where(is_right, _RIGHT[found], found)
+    return structures
+
+
+def _blocks(image: LabelArray) -> Iterator[tuple[slice, ...]]:
+    """Slabs of all that is not 0, which keep the arrays of points small."""
+    x, y, z = box = bounding_box(image)
+    for _, rows in slabs(image[box].shape):
+        yield x, slice(y.start + rows.start, y.start + rows.stop), z
+
+
+@cache
+def _likeliest_structures() -> LabelArray:
+    """For each `Tissue`, at each millimetre of the atlas's left half."""
+    with np.load(Path(__file__).with_name("structures.npz")) as stored:
+        left = stored["left"]
+    likeliest = np.zeros((len(Tissue), *left.shape[1:]), np.uint8)
+    likeliest[[Tissue.CSF, Tissue.GM, Tissue.WM]] = left
+    likeliest[Tissue.LESION] = _HYPOINTENSITIES
+    return likeliest
