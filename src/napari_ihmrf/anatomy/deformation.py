@@ -49,8 +49,7 @@ class Registration(NamedTuple):
 
     def force_sums(self, places: SiteArray, forces: SiteArray) -> SiteArray:
         """What `updated` needs of some voxels, whose log-likelihoods have these gradients in φ."""
-        products = forces[:, [0, 1, 2, 0, 0, 1]] * forces[:, [0, 1, 2, 1, 2, 2]]
-        return sum_at_nodes(places, np.hstack([forces, products]), self.displacement.spacing)
+        return sum_at_nodes(places, _with_products(forces), self.displacement.spacing)
 
     def updated(
         self, force_sums: SiteArray, voxel_mm3: float, stiffness: tuple[float, float] | None = None
@@ -63,7 +62,7 @@ class Registration(NamedTuple):
         values, spacing = self.displacement
         sums = np.ascontiguousarray(np.moveaxis(force_sums, -1, 0))
         sums *= np.float32(voxel_mm3 / spacing**3)
-        curvature = sums[3:] / np.float32(hyper.OVER_RELAXATION)
+        curvature = sums[3:]
         curvature[:3] += _DAMPING
         membrane = np.float32(stretching_cost / spacing**2)
         bending = np.float32(bending_cost / spacing**4) * _relative_stiffness(spacing)
@@ -72,6 +71,17 @@ class Registration(NamedTuple):
         step = _solve(gradient, curvature, membrane, bending)
         values = np.ascontiguousarray(np.moveaxis(present + step, 0, -1))
         return self._replace(displacement=Field(values, spacing))
+
+
+@kernel
+def _with_products(forces: SiteArray) -> SiteArray:
+    """Rows of x, y, z, and then xx, yy, zz, xy, xz, yz, which stand in for the Hessian."""
+    rows = np.empty((len(forces), 9), np.float32)
+    for i in range(len(forces)):
+        x, y, z = forces[i, 0], forces[i, 1], forces[i, 2]
+        for k, value in enumerate((x, y, z, x * x, y * y, z * z, x * y, x * z, y * z)):
+            rows[i, k] = value
+    return rows
 
 
 @cache

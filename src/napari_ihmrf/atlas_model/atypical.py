@@ -8,14 +8,10 @@ import numpy as np
 
 from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import Field, sum_at_nodes
-from napari_ihmrf.arrays import BoolArray, FloatArray, SiteArray
-from napari_ihmrf.atlas_model.components import (
-    CSF,
-    N_NORMAL,
-    Components,
-    hyperintense_limits,
-    is_t1_weighted,
-)
+from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray
+from napari_ihmrf.atlas_model import contrasts
+from napari_ihmrf.atlas_model.classes import MASS, N_NORMAL
+from napari_ihmrf.atlas_model.components import Components
 from napari_ihmrf.atlas_model.expectation import Voxels
 from napari_ihmrf.atlas_model.scan import Sample
 from napari_ihmrf.model import hyperparameters as hyper
@@ -28,12 +24,6 @@ _MOST_COMPONENTS = 4
 _BODY = 0.3
 
 
-def evidence(sample: Sample, voxels: Voxels) -> FloatArray:
-    """For each atypical component, the coarsened log-likelihood that it adds, less its penalty."""
-    gains = -np.log1p(-np.minimum(voxels.atypical, 0.999)).sum(axis=0, dtype=float)
-    return np.asarray(gains * sample.voxel_mm3 / hyper.INDEPENDENT_MM3 - hyper.COMPONENT_PENALTY)
-
-
 def coherence(sample: Sample, voxels: Voxels) -> Field | None:
     """What the atypical class's prior gains from the atypical voxels round each place."""
     if not voxels.atypical.size:
@@ -42,7 +32,47 @@ def coherence(sample: Sample, voxels: Voxels) -> Field | None:
     return Field(np.float32(hyper.ATYPICAL_COHERENCE) * share**2, spacing)
 
 
-def find_masses(sample: Sample, voxels: Voxels) -> Field | None:
+def after_moves(
+    components: Components, sample: Sample, voxels: Voxels, *, is_first: bool
+) -> Components:
+    """Delete the components that the data do not support, and propose one more."""
+    kept: list[int] = []
+    for k, nats in enumerate(_evidence(sample, voxels.atypical), N_NORMAL):
+        if nats > 0 and _is_atypical(components.gaussians.mean[[k]], components.keeping(kept))[0]:
+            kept.append(k)
+    outliers = voxels.outliers
+    if is_first:
+        # WM would soon widen over a heavy load of lesions, which would then be no outliers.
+        outliers = np.minimum(voxels.atypical_priors / hyper.LESION_IN_WM, 1) ** 2
+    return _after_birth(components.keeping(kept), sample, voxels, outliers)
+
+
+def with_masses_apart(
+    components: Components, sample: Sample, voxels: Voxels
+) -> tuple[Components, Field | None, FloatArray]:
+    """Divide each component between masses and WM lesions, and keep the parts that have evidence.
+
+    It returns the components, where the masses are, and each atypical component's evidence.
+    """
+    masses, components = _find_masses(sample, voxels), components.with_masses()
+    in_mass = masses.at(sample.places) if masses else np.float32(0)
+    evidence = _evidence(
+        sample, np.hstack([voxels.atypical * (1 - in_mass), voxels.atypical * in_mass])
+    )
+    means, is_mass = components.gaussians.mean, components.class_of[N_NORMAL:] == MASS
+    kept = np.flatnonzero(
+        (evidence > 0) & (is_mass | contrasts.could_be_lesion(means[N_NORMAL:], means))
+    )
+    return components.keeping((N_NORMAL + kept).tolist()), masses, evidence[kept]
+
+
+def _evidence(sample: Sample, posteriors: SiteArray) -> FloatArray:
+    """For each column's component, the coarsened log-likelihood that it adds, less its penalty."""
+    gains = -np.log1p(-np.minimum(posteriors, 0.999)).sum(axis=0, dtype=float)
+    return np.asarray(gains * sample.voxel_mm3 / hyper.INDEPENDENT_MM3 - hyper.COMPONENT_PENALTY)
+
+
+def _find_masses(sample: Sample, voxels: Voxels) -> Field | None:
     """1 in and round each large body of atypical tissue that does not keep to the WM, or else 0."""
     from scipy import ndimage  # slow to import
 
@@ -60,34 +90,21 @@ def find_masses(sample: Sample, voxels: Voxels) -> Field | None:
     return Field(region[..., None].astype(np.float32), _LOCAL_MM)
 
 
-def is_bright_on_t2(components: Components) -> BoolArray:
-    """For each atypical component, whether it is hyperintense in a channel that is not T1-like."""
-    means = components.gaussians.mean
-    is_t1 = is_t1_weighted(means)
-    return np.asarray(((means[N_NORMAL:] >= hyperintense_limits(means)) & ~is_t1).any(axis=1))
-
-
-def after_deaths(components: Components, evidence: FloatArray) -> Components:
-    """Without the components that the data do not support."""
-    kept: list[int] = []
-    for k, nats in enumerate(evidence, N_NORMAL):
-        if nats > 0 and _is_atypical(components.gaussians.mean[k], components.keeping(kept))[0]:
-            kept.append(k)
-    return components.keeping(kept)
-
-
-def after_birth(components: Components, sample: Sample, voxels: Voxels) -> Components:
+def _after_birth(
+    components: Components, sample: Sample, voxels: Voxels, outliers: SiteArray
+) -> Components:
     """With a new component at the densest cluster of unexplained values, if there is one."""
     if len(components.class_of) - N_NORMAL >= _MOST_COMPONENTS:
         return components
-    candidates = np.flatnonzero(voxels.outliers > 0.05)
+    candidates = np.flatnonzero(outliers > 0.05)
     candidates = candidates[_is_atypical(voxels.corrected[candidates], components)]
-    weights = np.zeros_like(voxels.outliers)
-    weights[candidates] = voxels.outliers[candidates]
+    if not len(candidates):
+        return components
+    places, weights = sample.places[candidates], outliers[candidates]
     # An outlier counts where lesions are common, or among other outliers.
-    nearby = _local_share(sample, weights).at(sample.places[candidates])[:, 0]
+    nearby = _local_share(sample._replace(places=places), weights).at(places)[:, 0]
     plausible = voxels.atypical_priors[candidates] / hyper.LESION_IN_WM + 10 * nearby**2
-    weights = weights[candidates] * np.minimum(plausible, 1)
+    weights = weights * np.minimum(plausible, 1)
     count = float(weights.sum())
     if count * sample.voxel_mm3 / hyper.INDEPENDENT_MM3 < hyper.COMPONENT_PENALTY / 8:
         return components
@@ -99,23 +116,18 @@ def after_birth(components: Components, sample: Sample, voxels: Voxels) -> Compo
     return components.with_atypical(densest @ values / densest.sum(), count)
 
 
-def _is_atypical(values: FloatArray | SiteArray, components: Components) -> BoolArray:
-    """For rows of values: whether each is hyperintense in some channel, and like no component.
-
-    What is dark in every channel is fluid, a vessel, iron or calcium, which normal brains have too.
-    """
-    values, means, states = np.atleast_2d(values), components.gaussians.mean, components.states
+def _is_atypical(values: Array, components: Components) -> BoolArray:
+    """For rows of values: whether each is hyperintense, and like no tissue or component."""
+    states = components.states
     classes = components.class_of[[states.major, states.minor]]
     is_rival = (classes <= AtlasClass.WHITE_MATTER).all(axis=0) | (states.major >= N_NORMAL)
     rivals = _whiten(components.likelihood().mean[is_rival], components)
     distances = np.square(_whiten(values, components)[:, None] - rivals).sum(axis=-1).min(axis=1)
-    is_bright = (values >= hyperintense_limits(means)).any(axis=1)
-    # Fluid varies more on T2 than its one Gaussian allows for.
-    is_fluid = (values > hyper.FLUID * means[CSF]) & (means[CSF] > hyperintense_limits(means))
-    return np.asarray(is_bright & ~is_fluid.any(axis=1) & (distances > hyper.ATYPICAL_DISTANCE**2))
+    is_bright = contrasts.is_hyperintense(values, components.gaussians.mean)
+    return np.asarray(is_bright & (distances > hyper.ATYPICAL_DISTANCE**2))
 
 
-def _whiten(values: FloatArray | SiteArray, components: Components) -> FloatArray:
+def _whiten(values: Array, components: Components) -> FloatArray:
     return np.asarray(values @ np.linalg.cholesky(np.linalg.inv(components.noise_covariance)))
 
 

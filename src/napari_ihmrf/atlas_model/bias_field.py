@@ -68,7 +68,9 @@ class BiasField(NamedTuple):
             penalty = np.diag(_START_PENALTY * degrees**4 + 1e-9)
             for _ in range(5 * bool(len(steps))):
                 residuals = steps - design @ row
-                weighted = design.T / (1 + (residuals / (2 * np.median(abs(residuals)) + 1e-4)) ** 2) ** 2
+                weighted = (
+                    design.T / (1 + (residuals / (2 * np.median(abs(residuals)) + 1e-4)) ** 2) ** 2
+                )
                 row[:] = np.linalg.solve(weighted @ design + penalty, weighted @ steps)
             row[0] = -np.sum(basis[a] @ row) / max(len(a), 1)
         return cls.of(coefficients)
@@ -91,7 +93,8 @@ class BiasField(NamedTuple):
             strength = row[1:] @ gram @ row[1:] / hyper.BIAS_SCALE**2
             penalty = hyper.BIAS_PENALTY * (degrees[1:] / 2) ** 2 / (1 + strength)
             step = np.linalg.solve(gram + np.diag(penalty), gradient @ design - penalty * row[1:])
-            step *= hyper.BIAS_RELAX
+            # A little short, which averages the noise of successive samples.
+            step *= 0.8
             row += np.append(-step @ mean, step)
         return self.of(coefficients)
 

@@ -8,7 +8,8 @@ from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass, Level
 from napari_ihmrf.arrays import FloatArray, SiteArray, chunks
 from napari_ihmrf.atlas_model.bias_field import BiasField
-from napari_ihmrf.atlas_model.components import ATYPICAL, N_CLASSES, N_NORMAL, Components
+from napari_ihmrf.atlas_model.classes import ATYPICAL, N_CLASSES, N_NORMAL
+from napari_ihmrf.atlas_model.components import Components
 from napari_ihmrf.atlas_model.scan import Sample
 from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
 from napari_ihmrf.model import hyperparameters as hyper
@@ -76,6 +77,8 @@ def update_labels(
         # The derivative in each class's prior: of the values, and of not being padding.
         slopes = by_class @ (after - before) / priors
         slopes += (1 - padded) / unpadded.sum(axis=0) - 1 / priors.sum(axis=0)
+        # Atypical tissue says nothing of where the normal classes lie.
+        slopes *= 1 - after[N_NORMAL:].sum(axis=0)
         unexplained = np.minimum(np.exp(np.float32(likelihood.log_floor) - log_likelihoods), 1)
         gradients, curvatures = _bias_derivatives(values, after, 1 - unexplained, components)
         grey_matter = priors[AtlasClass.CORTEX] + priors[atlas.NUCLEI].sum(axis=0)
@@ -144,7 +147,9 @@ def _bias_derivatives(
     variances = np.diagonal(posterior.covariance[atlas.BRAIN], 0, 1, 2).T.astype(np.float32)
     share = normal.sum(axis=0) + np.float32(1e-6)
     predicted = means @ normal / share
-    weights = inlying * share**hyper.BIAS_PURE / (variances @ normal + np.float32(1e-9)) * predicted
+    weights = (
+        inlying * share**hyper.BIAS_PURITY / (variances @ normal + np.float32(1e-9)) * predicted
+    )
     residuals = values - posterior.mean.T.astype(np.float32) @ fractions
     weights[np.isnan(residuals)] = residuals[np.isnan(residuals)] = 0
     return weights * residuals, weights * predicted

@@ -8,12 +8,13 @@ from nibabel.affines import voxel_sizes
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.arrays import SiteArray, chunks
-from napari_ihmrf.atlas_model.components import ATYPICAL, N_CLASSES
+from napari_ihmrf.atlas_model.classes import N_CLASSES
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.segments import Segments
 from napari_ihmrf.memory import check_memory
 from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model.kernels.executor import Executor
+from napari_ihmrf.model.label_update import RULED_OUT
 from napari_ihmrf.model.mean_field import LogWeights, Marginals, MeanField, pack_log_weights
 from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.progress import report
@@ -54,8 +55,6 @@ def observe(
     values = np.empty((len(raw), len(lattice)), np.float32)
     log_priors = np.empty((N_CLASSES, len(lattice)), np.uint8)
     present = 1 - spatial_prior.padded.astype(np.float32)[:, None]
-    weights = np.full((N_CLASSES, 1), hyper.ATLAS_WEIGHT, np.float32)
-    weights[ATYPICAL:] = hyper.ATYPICAL_WEIGHT
 
     def fill(span: slice) -> None:
         indices = np.array([x[span], y[span], z[span]], np.float32).T
@@ -65,11 +64,11 @@ def observe(
         if scan.is_stripped:
             # Whoever stripped the scan has said that what is left is inside the skull.
             priors[AtlasClass.OUTER_CSF] += priors[atlas.EXTRACRANIAL].sum(axis=0)
-        logs = weights * np.log(priors * present)
+        logs = np.float32(hyper.ATLAS_WEIGHT) * np.log(priors * present)
         if with_extracranial:
             # The padding is air, whatever its value.
             is_padding = ~content[span]
-            logs[AtlasClass.AIR, is_padding] = 100
+            logs[AtlasClass.AIR, is_padding] = -2 * RULED_OUT
             values[:, span][:, is_padding] = head.model.components.air[:, None]
         log_priors[:, span] = pack_log_weights(logs)
 
@@ -91,11 +90,11 @@ def label_voxels(
     finest_mm = voxel_sizes(head.model.spatial_prior.registration.affine).min()
     nats = hyper.NEIGHBOUR_NATS / max(finest_mm, 1)
     beta = nats / (lattice.degree or 1) if settings.beta == "auto" else settings.beta
-    # The neighbours now favour whichever class is common, as the weights had to without them.
     components = components._replace(
-        class_log_weights=hyper.MRF_CLASS * components.class_log_weights,
-        pair_log_weights=hyper.MRF_PAIR * components.pair_log_weights
-        + np.log(hyper.MRF_MIXTURE_WEIGHT),
+        class_log_weights=hyper.ATLAS_WEIGHT * components.class_log_weights,
+        pair_log_weights=np.full_like(
+            components.pair_log_weights, np.log(hyper.MRF_MIXTURE_WEIGHT)
+        ),
     )
     likelihood, prior = components.likelihood(), components.label_prior(segments.of_component, beta)
     mean_field = MeanField(lattice, observed.values, len(segments))

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.anatomy.atlas import AtlasClass
+from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.atlas_model import atypical
 from napari_ihmrf.atlas_model.bias_field import BiasField
-from napari_ihmrf.atlas_model.components import MASS, N_NORMAL, Components
-from napari_ihmrf.atlas_model.expectation import Expectation, Voxels, update_labels
+from napari_ihmrf.atlas_model.classes import WM
+from napari_ihmrf.atlas_model.components import Components
+from napari_ihmrf.atlas_model.expectation import Expectation, update_labels
 from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample
 from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
+from napari_ihmrf.atlas_model.start import first_components
 from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.progress import report
@@ -41,69 +43,43 @@ class HeadFit(NamedTuple):
 def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Executor) -> HeadFit:
     """Start from an affine registration, and iterate on ever denser samples of the voxels."""
     rng = np.random.default_rng(settings.seed)
-    sample = draw_sample(scan, to_atlas, hyper.STAGES[-1].sample_mm, rng)
-    model, trace = _start(scan, sample, to_atlas, settings), []
+    sample = draw_sample(scan, to_atlas, hyper.STAGES[-1].sample_mm, rng, executor)
+    model, trace = first_model(scan, sample, to_atlas, settings), []
     for stage in hyper.STAGES:
-        registration = model.spatial_prior.registration.on_grid(stage.node_mm)
-        model = model._replace(
-            spatial_prior=model.spatial_prior._replace(registration=registration)
-        )
+        model = model._replace(spatial_prior=model.spatial_prior.on_grid(stage.node_mm))
         for iteration in range(stage.n_iterations):
             report("Fitting the atlas", 0.7)
             # A new sample each time, so that the noise of one is not fitted, but averaged away.
-            sample = draw_sample(scan, to_atlas, stage.sample_mm, rng)
+            sample = draw_sample(scan, to_atlas, stage.sample_mm, rng, executor)
             labels = update_labels(sample, stage.atlas_level, *model, executor)
-            trace.append(float(labels.voxels.log_likelihoods.mean(dtype=float)))
-            model = _update(model, scan, sample, labels, settings, executor)
+            model = update_model(model, scan, sample, labels, settings, executor)
             # A new component has two iterations to find its voxels before it is judged.
             if iteration % 2 == 0 and stage is not hyper.STAGES[-1]:
-                components = atypical.after_deaths(
-                    model.components, atypical.evidence(sample, labels.voxels)
+                components = atypical.after_moves(
+                    model.components, sample, labels.voxels, is_first=not trace
                 )
-                voxels = labels.voxels
-                if len(trace) == 1:
-                    # Normal tissue has not yet had the time to widen over a heavy load of lesions.
-                    voxels = voxels._replace(
-                        outliers=np.minimum(voxels.atypical_priors / hyper.LESION_IN_WM, 1) ** 2
-                    )
-                model = model._replace(components=atypical.after_birth(components, sample, voxels))
+                model = model._replace(components=components)
+            trace.append(float(labels.voxels.log_likelihoods.mean(dtype=float)))
 
-    model, evidence = _with_masses_apart(model, sample, labels.voxels)
+    components, masses, evidence = atypical.with_masses_apart(
+        model.components, sample, labels.voxels
+    )
+    model = HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias)
     return HeadFit(scan, model, trace, evidence)
 
 
-def _with_masses_apart(
-    model: HeadModel, sample: Sample, voxels: Voxels
-) -> tuple[HeadModel, FloatArray]:
-    """Give each atypical component a part in the masses and one outside them, where it has voxels."""
-    masses = atypical.find_masses(sample, voxels)
-    in_mass = masses.at(sample.places) if masses else np.float32(0)
-    parts = np.hstack([voxels.atypical * (1 - in_mass), voxels.atypical * in_mass])
-    evidence = atypical.evidence(sample, voxels._replace(atypical=parts))
-    components = model.components.with_masses(list(range(N_NORMAL, len(model.components.class_of))))
-    # What is bright only on T1, as fat and vessels are, is no WM lesion.
-    is_possible = atypical.is_bright_on_t2(components) | (components.class_of[N_NORMAL:] == MASS)
-    kept = np.flatnonzero((evidence > 0) & is_possible)
-    components = components.keeping((N_NORMAL + kept).tolist())
-    return HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias), evidence[
-        kept
-    ]
-
-
-def _start(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
+def first_model(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
+    """What the affine registration alone suggests."""
     priors = atlas.class_probabilities("medium", sample.places)
     bias = BiasField.flat(len(scan.channels))
     if settings.bias_field is not False:
-        in_wm = priors[:, AtlasClass.WHITE_MATTER] > 0.6
+        in_wm = priors[:, WM] > 0.6
         bias = BiasField.from_white_matter(sample.places[in_wm], sample.values[:, in_wm])
-    return HeadModel(
-        SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped),
-        Components.from_atlas(sample.values / bias.at(sample.places), priors, scan.rounding),
-        bias,
-    )
+    components = first_components(sample.values / bias.at(sample.places), priors, scan.rounding)
+    return HeadModel(SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped), components, bias)
 
 
-def _update(
+def update_model(
     model: HeadModel,
     scan: Scan,
     sample: Sample,
@@ -111,18 +87,27 @@ def _update(
     settings: Settings,
     executor: Executor,
 ) -> HeadModel:
-    """Every part of the model, from one label update."""
+    """The deformation, the components and the bias field, all from one label update."""
     (spatial_prior, components, bias), voxels = model, labels.voxels
-    registration = spatial_prior.registration
-    force_sums = registration.force_sums(np.vstack([sample.places, sample.padding]), labels.forces)
-    registration = registration.updated(force_sums, sample.voxel_mm3)
-    components = components.updated(components.likelihood(), labels.statistics, labels.expected)
-    if settings.bias_field is not False:
-        bias = bias.updated(sample.places, voxels.bias_gradients, voxels.bias_curvatures)
-    # If stripping were learnt, the skull could take its place inside the mask.
-    padded = spatial_prior.padded
-    if not scan.is_stripped:
-        seen = np.bincount(components.class_of, components.counts, len(padded))
-        padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
-    spatial_prior = SpatialPrior(registration, padded, atypical.coherence(sample, voxels))
-    return HeadModel(spatial_prior, components, bias)
+
+    def deform() -> Registration:
+        registration, places = (
+            spatial_prior.registration,
+            np.vstack([sample.places, sample.padding]),
+        )
+        return registration.updated(
+            registration.force_sums(places, labels.forces), sample.voxel_mm3
+        )
+
+    # The deformation takes as long as all the rest.
+    with executor.beside(deform) as registration:
+        components = components.updated(labels.statistics, labels.expected)
+        if settings.bias_field is not False:
+            bias = bias.updated(sample.places, voxels.bias_gradients, voxels.bias_curvatures)
+        coherence = atypical.coherence(sample, voxels)
+        padded = spatial_prior.padded
+        # If a stripped scan's were learnt, the skull could take a place inside its mask.
+        if not scan.is_stripped:
+            seen = np.bincount(components.class_of, components.counts, len(padded))
+            padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
+        return HeadModel(SpatialPrior(registration(), padded, coherence), components, bias)

@@ -8,18 +8,16 @@ import numpy as np
 from napari_ihmrf.anatomy import atlas, tissues
 from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.arrays import IntArray
-from napari_ihmrf.atlas_model.segments import TISSUE_OF_CLASS
-from napari_ihmrf.atlas_model.components import GM, WM
+from napari_ihmrf.atlas_model.classes import GM, TISSUE_OF_CLASS, WM
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.scan import head_points, nearest_voxels
 
 # The limits lie outside what sound fits give: docs/brain.md has the figures.
-_RULED_OUT, _MOST_UNEXPECTED = 0.02, 0.03
+_RULED_OUT, _MOST_UNEXPECTED = 0.02, 0.025
 _MOST_OUT_OF_VIEW = 0.03
 _LEAST_CONTRAST = 1.0
 _BRAIN_ML = (700, 1900)
 _GM_SHARE = (0.42, 0.72)
-_MOST_ASYMMETRY = 0.1
 
 
 class Checks(NamedTuple):
@@ -38,13 +36,18 @@ def check(head: HeadFit, indices: IntArray, tissue: IntArray) -> Checks:
     scan, (spatial_prior, components, _) = head.scan, head.model
     registration = spatial_prior.registration
     priors = atlas.class_probabilities("medium", registration.deform(registration.place(indices)))
-    by_tissue = priors[:, : len(AtlasClass)] @ np.eye(len(tissues.TISSUES))[TISSUE_OF_CLASS[: len(AtlasClass)]]
+    by_tissue = (
+        priors[:, : len(AtlasClass)]
+        @ np.eye(len(tissues.TISSUES))[TISSUE_OF_CLASS[: len(AtlasClass)]]
+    )
     is_normal = np.flatnonzero(tissue < len(tissues.TISSUES))
     is_unexpected = by_tissue[is_normal, tissue[is_normal]] < _RULED_OUT
 
     places = head_points(5.0)
     brain = atlas.class_probabilities("medium", registration.deform(places))[:, atlas.BRAIN]
-    voxels, in_view = nearest_voxels(places[brain.sum(axis=1) > 0.9], registration.affine, scan.content.shape)
+    voxels, in_view = nearest_voxels(
+        places[brain.sum(axis=1) > 0.9], registration.affine, scan.content.shape
+    )
     difference = np.subtract(*components.gaussians.mean[[GM, WM]])
     return Checks(
         np.count_nonzero(is_unexpected) / len(tissue),

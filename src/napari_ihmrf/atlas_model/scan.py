@@ -9,7 +9,8 @@ import numpy as np
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import grid_points, transform
-from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, SiteArray
+from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, SiteArray, chunks
+from napari_ihmrf.model.kernels.executor import SERIAL, Executor
 from napari_ihmrf.model.standardise import informative_channels
 
 # Samples reach this far outside the intracranial space, which takes in the skull and the scalp.
@@ -18,6 +19,7 @@ _REACH_MM = 12
 _EMPTY, _MOSTLY = 0.03, 0.6
 # Values are clipped here: squares of wilder ones would swamp float32 sums.
 _LIMIT = 25.0
+_CHUNK = 32768
 # A channel is saturated if this share of the brain has its top value. The SD of the lost tail.
 _SATURATED, _TAIL = 0.005, 0.04
 
@@ -50,7 +52,9 @@ class Scan(NamedTuple):
                 values[c] = (row - precision(self.zero[c])) / precision(self.scale[c])
                 # Saturated voxels are spread back into a tail, or a Gaussian would close on them.
                 if len(saturated := np.flatnonzero(row == self.ceiling[c])):
-                    values[c, saturated] += abs(np.random.default_rng(0).normal(0, _TAIL, len(saturated)))
+                    values[c, saturated] += abs(
+                        np.random.default_rng(0).normal(0, _TAIL, len(saturated))
+                    )
                 if c:
                     values[c, (row == self.padding[c]) | np.isinf(row)] = np.nan
         return np.clip(values, -_LIMIT, _LIMIT, out=values)
@@ -100,16 +104,31 @@ def describe_scan(channels: Sequence[Array], content: BoolArray, to_atlas: Float
     return Scan(chosen, used, content, is_stripped, zero, scale, padding, rounding, ceiling)
 
 
-def draw_sample(scan: Scan, to_atlas: FloatArray, mm: float, rng: np.random.Generator) -> Sample:
+def draw_sample(
+    scan: Scan,
+    to_atlas: FloatArray,
+    mm: float,
+    rng: np.random.Generator,
+    executor: Executor = SERIAL,
+) -> Sample:
     """One voxel from each cube of the atlas, so that the scan's own axes play no part."""
-    points = head_points(mm)
-    points = points + np.float32(mm) * (rng.random(points.shape, np.float32) - np.float32(0.5))
-    indices = nearest_voxels(points, to_atlas, scan.content.shape)[0]
-    values = scan.standardise([channel[*indices.T] for channel in scan.channels])
-    is_padding = ~scan.content[*indices.T] | np.isnan(values[0])
-    places = transform(to_atlas, indices)
-    seen = np.flatnonzero(~is_padding)
-    return Sample(places[seen], values.take(seen, axis=1), places[is_padding], mm**3)
+    centres = head_points(mm)
+    shifts = rng.random(centres.shape, np.float32)
+
+    def draw(span: slice) -> tuple[SiteArray, SiteArray, SiteArray]:
+        points = centres[span] + np.float32(mm) * (shifts[span] - np.float32(0.5))
+        indices = nearest_voxels(points, to_atlas, scan.content.shape)[0]
+        values = scan.standardise([channel[*indices.T] for channel in scan.channels])
+        is_seen = scan.content[*indices.T] & ~np.isnan(values[0])
+        places = transform(to_atlas, indices)
+        return (
+            places.compress(is_seen, 0),
+            values.compress(is_seen, 1),
+            places.compress(~is_seen, 0),
+        )
+
+    places, values, padding = zip(*executor.map(draw, chunks(len(centres), _CHUNK)), strict=True)
+    return Sample(np.vstack(places), np.hstack(values), np.vstack(padding), mm**3)
 
 
 @cache
@@ -127,7 +146,7 @@ def nearest_voxels(
     in_view = np.all(
         [(axis >= 0) & (axis < n) for axis, n in zip(indices.T, shape, strict=True)], 0
     )
-    return indices[in_view], in_view
+    return indices.compress(in_view, 0), in_view
 
 
 def _solid_part(channel: Array, background: float, scale: float) -> BoolArray:

@@ -10,11 +10,11 @@ from napari_ihmrf.anatomy.atlas import AtlasClass, Level
 from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.anatomy.fields import N_MAPS, Field
 from napari_ihmrf.arrays import FloatArray, SiteArray
-from napari_ihmrf.atlas_model.components import ATYPICAL, GM, MASS, N_CLASSES, WM
+from napari_ihmrf.atlas_model.classes import ATYPICAL, GM, MASS, N_CLASSES, WM
 from napari_ihmrf.model import hyperparameters as hyper
 
-# Keeps a logarithm finite.
-_IMPOSSIBLE = np.float32(1e-12)
+# Keeps a logarithm finite, but below the label update's `RULED_OUT` even when it is halved.
+_IMPOSSIBLE = np.float32(1e-20)
 
 
 class SpatialPrior(NamedTuple):
@@ -37,6 +37,10 @@ class SpatialPrior(NamedTuple):
         padded[atlas.EXTRACRANIAL] = 0.999 if is_stripped else 0.1
         return cls(Registration.from_affine(to_atlas), padded)
 
+    def on_grid(self, spacing: float) -> Self:
+        """With the deformation's nodes this far apart."""
+        return self._replace(registration=self.registration.on_grid(spacing))
+
     def at(self, level: Level, places: SiteArray, deformed: SiteArray) -> SiteArray:
         """A row for each class, and a column for each place. It is not normalised."""
         priors = _class_matrix().T @ atlas.atlas_maps(level).at(deformed).T
@@ -44,8 +48,8 @@ class SpatialPrior(NamedTuple):
         # Where the atlas allows for GM, what is bright is more likely to be GM than a lesion.
         grey = priors[GM] + priors[atlas.NUCLEI].sum(axis=0) + priors[AtlasClass.CHOROID_PLEXUS]
         not_grey = np.maximum(1 - grey, 0)
-        priors[ATYPICAL] *= not_grey**hyper.LESION_DEPTH
-        gain = np.float32(hyper.ATYPICAL_IN_GM)
+        priors[ATYPICAL] *= not_grey ** np.float32(hyper.LESION_DEPTH)
+        gain = np.float32(hyper.ATYPICAL_ANYWHERE)
         if self.atypical:
             gain = gain + self.atypical.at(places)[:, 0]
         priors[ATYPICAL] += gain * brain
@@ -56,7 +60,8 @@ class SpatialPrior(NamedTuple):
 
     def gradient(self, level: Level, deformed: SiteArray, weights: SiteArray) -> SiteArray:
         """A row for each place: the gradient in φ of the priors, summed with these weights."""
-        by_map = weights.T @ (_class_matrix().T * np.float32(atlas.FULL))
+        # Where atypical tissue is expected must not move the atlas.
+        by_map = weights[:ATYPICAL].T @ (_class_matrix().T[:ATYPICAL] * np.float32(atlas.FULL))
         return atlas.atlas_maps(level).weighted_gradient(deformed, by_map) / np.float32(atlas.FULL)
 
 

@@ -12,6 +12,7 @@ from napari_ihmrf.atlas_model.labelling import label_voxels, observe
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.problems import check, find_problems
 from napari_ihmrf.atlas_model.segments import Segments, choose_segments
+from napari_ihmrf.fitting.intracranial import measure_intracranial
 from napari_ihmrf.fitting.prepare import make_lattice
 from napari_ihmrf.fitting.segments import label_by_brightness
 from napari_ihmrf.model.inference import warn_if_unsettled
@@ -77,8 +78,13 @@ def fit_by_atlas(
     }
     volumes_ml = {name: volumes[label - 1] * subject.grid.voxel_ml for label, name in names.items()}
     sites = np.arange(0, len(lattice), len(lattice) // _CHECKED_VOXELS + 1)
-    checks = check(head, lattice.image_indices(lattice.cells_of(sites)), labelling.marginals.segments[sites].astype(np.int64))
+    checks = check(
+        head,
+        lattice.image_indices(lattice.cells_of(sites)),
+        labelling.marginals.segments[sites].astype(np.int64),
+    )
     is_whole = is_brain and subject.keywords["only_slice"] is None
+    intracranial = measure_intracranial(head, subject.grid.voxel_ml, mask if is_whole else None)
     return Fit(
         lattice=lattice,
         labels=labels,
@@ -93,8 +99,10 @@ def fit_by_atlas(
         converged=labelling.converged,
         refit=refit,
         names=names,
-        problems=find_problems(checks, volumes_ml if is_whole else None),
-        anatomy=Anatomy(head.model.spatial_prior.registration, head.scan.is_stripped),
+        problems=find_problems(checks, volumes_ml if is_whole else None) + intracranial.problems,
+        anatomy=Anatomy(
+            head.model.spatial_prior.registration, head.scan.is_stripped, intracranial.volume_ml
+        ),
     )
 
 

@@ -1,4 +1,4 @@
-"""The constants of the atlas model that change a result, each with its reason.
+"""The constants of the atlas model, each with its reason. docs/brain.md describes the model.
 
 Intensities are in units of the brain's median, and lengths in the atlas's millimetres.
 """
@@ -25,95 +25,103 @@ STAGES = (
 )
 """Coarse to fine, so that the large displacements are found first, and cheaply."""
 
-OVER_RELAXATION = 1.0
-"""Each update is made with the labels held still, which makes it too short by about this much."""
+# Whether there is a brain.
 
 LEAST_INFORMATION = 0.2
-"""The mutual information, in nats, between the atlas and a head. Real scans give 0.3 or more."""
+"""The mutual information with the atlas, in nats. Real scans give 0.3 or more."""
 LEAST_ANATOMY = 0.03
-"""The share of the variance in a brain that the atlas must explain. Other objects give 0.01."""
+"""The share of the variance within the brain that its tissues explain. Real scans give 0.06."""
+
+# The deformation.
 
 MEMBRANE = 1.5
-"""The deformation's cost of stretching, in nats per mm³ for a unit gradient."""
+"""The cost of stretching, in nats per mm³ for a unit gradient."""
 BENDING = 40.0
-"""Its cost of bending. A softer atlas follows noise, and misplaces the deep nuclei."""
+"""The cost of bending. A softer atlas follows the noise, and gives worse tissues."""
 VENTRICLE_STIFFNESS = 0.1
-"""The share of that cost which holds round the ventricles, whose volume varies twentyfold."""
+"""The factor on that cost round the ventricles, whose volume varies twentyfold."""
+NUCLEI_STIFFNESS = 8.0
+"""Likewise round the deep nuclei, which vary little and whose edges are faint."""
+
+# The bias field.
 
 BIAS_DEGREE = 4
-"""Of the log bias field's polynomial."""
+"""Of the log field's polynomial."""
 BIAS_PENALTY = 0.01
 """On the polynomial's coefficients when the field is weak, or it would absorb anatomy."""
 BIAS_SCALE = 0.05
 """The SD of a log field beyond which that penalty falls away, as a heavy-tailed prior's does."""
+BIAS_PURITY = 6
+"""A voxel counts by this power of its share of GM and WM. Mixtures with CSF mislead the field."""
+
+# What the atlas leaves out.
 
 STRAY_TISSUE = 0.003
-"""The probability of CSF, cortex or WM where the atlas expects another intracranial class."""
+"""The prior of CSF, cortex or WM where the atlas expects another intracranial class."""
 STRAY_WM = 0.01
 """That of WM within GM, whose folds no atlas can match."""
-BRAINSTEM_GM = 0.35
-"""That of GM in the brainstem and the diencephalon, whose nuclei the atlas does not draw."""
 STRAY_HYPOINTENSITY = 0.005
 """That of WM which looks like GM, anywhere in WM."""
-OUTLIER_DENSITY = 5e-4
-"""The likelihood of a value that no Gaussian explains, for one channel."""
-
+BRAINSTEM_GM = 0.35
+"""That of GM in the brainstem and the diencephalon, whose nuclei the atlas does not draw."""
 STRIPPED_CSF = 0.5
 """The share of the CSF outside the brain that skull stripping removes."""
 
+# The components.
+
+OUTLIER_DENSITY = 5e-4
+"""The likelihood of a value that no Gaussian explains, for one channel."""
 MIXTURE_WEIGHT = 1.5
 """The weight, against a pure class's 1, at which the partial volumes of each pair start."""
 WEIGHT_FREEDOM = 0.7
 """Each iteration keeps this share of a class's log weight, which holds it near the atlas's."""
 SHARED_NOISE = 0.03
-"""The prior that GM and WM are equally noisy counts as this share of their voxels."""
-CSF_NOISE = 0.1
-"""Likewise for CSF, whose few pure voxels would otherwise let it widen over the mixed ones."""
+"""The prior that CSF, GM and WM are equally noisy counts as this share of their voxels."""
+PUREST_CSF = 0.025
+"""The quantile of the ventricles' place that is pure CSF, even where the ventricles are slits."""
+CSF_REACH = 1.5
+"""CSF's mean stays within this many SD of that, or it would drift into the tissue beside it."""
+BRAINSTEM_REACH = 0.15
+"""The brainstem's mean stays within this share of the contrast of WM's, so that its GM shows."""
+NUCLEI_RANGE = (0.6, 1.05)
+"""Their means, against the darker and the brighter tissue. Iron darkens them on T2."""
+
+# Atypical tissue.
 
 LESION_IN_HYPOINTENSITIES = 1.0
-"""The prior of atypical tissue where the atlas's people had WM hypointensities."""
+"""Its prior, as a multiple of the atlas's map of WM hypointensities."""
 LESION_IN_WM = 0.1
-"""Its prior elsewhere in WM."""
-ATYPICAL_IN_GM = 1e-4
-"""Its prior in the rest of the brain."""
+"""And as a multiple of the map of WM."""
+LESION_DEPTH = 6
+"""Both fall by this power of the chance that there is no GM, which is bright on FLAIR too."""
+ATYPICAL_ANYWHERE = 1e-4
+"""Its prior throughout the brain."""
 ATYPICAL_COHERENCE = 2.0
-"""What it gains among atypical voxels, so that a tumour is filled in and a speck is not."""
+"""What that gains among atypical voxels, so that a tumour is filled in and a speck is not."""
 ATYPICAL_DISTANCE = 2.5
-"""How many SD of noise an atypical component must lie from every normal tissue and mixture."""
-ABOVE_GM = 1.2
-ABOVE_WM = 1.3
-"""In some channel it must be this many times as bright as GM and as WM. Less is their own spread."""
+"""How many SD of noise a component must lie from every other, and from normal mixtures."""
+HYPERINTENSE = (1.2, 1.3)
+"""It is this many times as bright as GM, and as WM, in some channel. Less is their own spread."""
 T1_CONTRAST = 0.91
 """A channel is T1-weighted if GM is darker than this share of WM."""
 FLUID = 0.8
-"""What has this share of CSF's intensity on T2 is fluid."""
+"""What has this share of CSF's intensity on T2 is fluid, which varies more than its Gaussian."""
 INDEPENDENT_MM3 = 50.0
 """Coarsening: this much tissue counts as one independent voxel in a component's evidence."""
 COMPONENT_PENALTY = 10.0
 """The evidence, in nats, that a component needs."""
+MASS_ML = 5.0
+"""A body of atypical tissue is a mass, and no WM lesion, if it is this large..."""
+MASS_SHARE_IN_GM = 0.25
+"""...and this much of it lies in GM's place."""
+
+# The MRF.
 
 NEIGHBOUR_NATS = 6.0
-"""β times the total weight of a voxel's neighbours."""
+"""β times the total weight of a voxel's neighbours, at 1 mm. It falls with the voxel size."""
 ATLAS_WEIGHT = 0.5
-"""The atlas also acts through the neighbours' posteriors, so in the MRF its own weight is less."""
-ATYPICAL_WEIGHT = 0.5
-"""Likewise for the prior of atypical tissue."""
+"""The atlas also acts through the neighbours' posteriors, so its direct weight is halved."""
 MRF_MIXTURE_WEIGHT = 0.5
-"""The weight of each pair's partial volumes in the MRF."""
-MRF_CLASS = 0.5
-MRF_PAIR = 0.0
+"""The weight of each pair's partial volumes. The neighbours now say where the borders are."""
 SETTLED = 0.004
 """The sweeps end when a voxel's fractions move by less than this, on average."""
-
-MASS_ML = 5.0
-MASS_SHARE_IN_GM = 0.25
-"""A body of atypical tissue that is this large, and this much in GM's place, is no WM lesion."""
-STEM_REACH = 0.15
-LESION_DEPTH = 6
-BIAS_PURE = 6
-LES_DOF = 20.0
-LES_VAR = 1.0
-PUREST_CSF = 0.025
-BIAS_RELAX = 0.8
-CSF_REACH = 1.5
-NUCLEI_STIFFNESS = 8.0

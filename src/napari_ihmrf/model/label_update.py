@@ -6,6 +6,7 @@ With f_m the class fractions of state m and h_i the weighted sum of the neighbou
 
 The β term is -β/2 Σ_j w_ij |f_m - f_j|² up to a constant, and is the Potts term for pure states.
 An atlas or other probability maps add f_m · local_i, a log weight for each class at each site.
+A state is ruled out wherever one of its classes has a log weight under `RULED_OUT`.
 A channel that is NaN at a site is marginalised there, together with all that follow it.
 """
 
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray
+from napari_ihmrf.arrays import BoolArray, FloatArray, IntArray, SiteArray
 from napari_ihmrf.model.kernels.compiled import helper, inner, kernel
 from napari_ihmrf.model.kernels.simd import (
     LANES,
@@ -37,6 +38,9 @@ _ROOT_HALF = 0.5**0.5
 # A state is left out of a tile's sums if its odds against the best never reach this.
 _NEGLIGIBLE = 1e-7
 _PEAK, _TOTAL, _SCALE, _WORK, _N_SCRATCH = range(5)
+
+RULED_OUT = -20.0
+"""See the module's description."""
 
 NOTHING: SiteArray = np.empty((0, 0), np.float32)
 """Stands for an array that `update` is to skip."""
@@ -102,6 +106,8 @@ class _Tile(NamedTuple):
     density: SiteArray
     q: SiteArray
     scratch: SiteArray
+    is_possible: BoolArray
+    """For each state, and then each row of `local`: whether some site of the tile allows it."""
     length: int
     """Not a constant: the compiler would then unroll each loop, and not vectorise it."""
 
@@ -178,6 +184,7 @@ def update(
         aligned_zeros(n_states, length),
         aligned_zeros(n_states, length),
         aligned_zeros(_N_SCRATCH, length),
+        np.ones(n_states + len(local), np.bool_),
         length,
     )
     n_summed, n_sums = n_states if len(weights) else 0, 3 + n_channels * (n_channels + 3) // 2
@@ -185,8 +192,8 @@ def update(
     for start in range(0, values.shape[1], _TILE):
         for c in range(len(values)):
             _load(tile.values[c], values[c, start:])
-        for k in range(len(local)):
-            _load(tile.local[k], local[k, start:])
+        if len(local):
+            _load_local(tile, local, start, prior)
         _log_densities(tile, gaussians)
         _mrf_terms(tile, neighbours, start, prior.beta)
         _exponentiate(tile, gaussians.log_floor, prior)
@@ -210,9 +217,26 @@ def _load(row: SiteArray, source: SiteArray) -> None:
 
 
 @inner
+def _load_local(tile: _Tile, local: SiteArray, start: int, prior: LabelPrior) -> None:
+    """And find the states that can be skipped, which under an atlas are most of them."""
+    n_states = len(tile.q)
+    for k in range(len(local)):
+        row, is_possible = tile.local[k], False
+        _load(row, local[k, start:])
+        for i in range(tile.length):
+            is_possible |= row[i] >= np.float32(RULED_OUT)
+        tile.is_possible[n_states + k] = is_possible
+    for m in range(n_states):
+        first, second = n_states + prior.local_rows[0, m], n_states + prior.local_rows[1, m]
+        tile.is_possible[m] = tile.is_possible[first] and tile.is_possible[second]
+
+
+@inner
 def _log_densities(tile: _Tile, gaussians: Gaussians) -> None:
     y, work = tile.values, tile.scratch[_WORK]
     for m in range(len(tile.density)):
+        if not tile.is_possible[m]:
+            continue
         out, mean, whitener = tile.density[m], gaussians.mean[m], gaussians.whitener[m]
         log_scale, centre = np.float32(gaussians.log_scale[m]), np.float32(mean[0])
         gain = np.float32(whitener[0, 0] * _ROOT_HALF)
@@ -282,18 +306,24 @@ def _exponentiate(tile: _Tile, log_floor: float, prior: LabelPrior) -> None:
     for i in range(tile.length):
         peak[i], total[i] = -np.inf, 0
     for m in range(len(tile.q)):
+        if not tile.is_possible[m]:
+            continue
         q, density, log_weight = tile.q[m], tile.density[m], np.float32(prior.log_weights[m])
         major, minor, share, impurity = _blend(tile, prior.states, m)
         first = tile.local[min(prior.local_rows[0, m], len(tile.local) - 1)]
         second = tile.local[min(prior.local_rows[1, m], len(tile.local) - 1)]
         second_share = np.float32(prior.states.share[m])
         for i in range(tile.length):
-            q[i] = fma(second_share, second[i] - first[i], first[i] + log_weight)
+            blend = fma(second_share, second[i] - first[i], first[i] + log_weight)
+            is_allowed = larger(-first[i], -second[i]) <= np.float32(-RULED_OUT)
+            q[i] = blend if is_allowed else np.float32(-1e4)
         for i in range(tile.length):
             logit = fma(impurity, mrf_total[i], larger(density[i], floor) + q[i])
             logit += fma(share, minor[i] - major[i], major[i])
             q[i], peak[i] = logit, larger(logit, peak[i])
     for m in range(len(tile.q)):
+        if not tile.is_possible[m]:
+            continue
         q = tile.q[m]
         for i in range(tile.length):
             odds = fast_exp(q[i] - peak[i])
@@ -312,6 +342,8 @@ def _write_beliefs(tile: _Tile, states: States, out: SiteArray, start: int, mixi
         for i in range(tile.length):
             tile.beliefs[k, i] = 0
     for m in range(len(tile.q)):
+        if not tile.is_possible[m]:
+            continue
         q, major, minor = tile.q[m], tile.beliefs[states.major[m]], tile.beliefs[states.minor[m]]
         share = np.float32(mixing * states.share[m] * (states.major[m] != states.minor[m]))
         if share:
@@ -360,6 +392,8 @@ def _add_sums(tile: _Tile, gaussians: Gaussians, states: States, sums: SiteArray
     for i in range(tile.length):
         ones[i] = 1
     for m in range(len(tile.q)):
+        if not tile.is_possible[m]:
+            continue
         mass, density, is_present = tile.q[m], tile.density[m], False
         for i in range(tile.length):
             is_present |= mass[i] > np.float32(_NEGLIGIBLE)

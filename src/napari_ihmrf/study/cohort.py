@@ -1,5 +1,6 @@
 """Puts every scan's segments in columns that mean the same for all, and flags the doubtful."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -8,8 +9,9 @@ import numpy as np
 from napari_ihmrf.anatomy.tissues import LESION, TISSUES, brain_volume
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.io.tsv import Cell
-from napari_ihmrf.results.volumes import lesion_load
+from napari_ihmrf.results.volumes import intracranial_shares, lesion_load
 from napari_ihmrf.study.cluster import Failure
+from napari_ihmrf.study.covariates import column_names
 from napari_ihmrf.study.dataset import COLUMNS
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.scan import Scan
@@ -68,6 +70,8 @@ class Cohort:
         self.columns = list(COLUMNS)
         place = self.columns.index("other_ml")
         self.columns[place:place] = map(column_name, self.segments[len(TISSUES) :])
+        for cells in [r.structure_cells for r in records], [r.region_cells for r in records]:
+            self.columns += dict.fromkeys(itertools.chain(*cells))
         if typical:
             means = np.nan_to_num([record.means for record in typical])
             self._means = np.median(means, axis=0)
@@ -75,6 +79,9 @@ class Cohort:
         for row, record in self.done:
             self._place(row, record)
         self._flag_outliers(are_brains=bool(brains))
+        self.carried = column_names((row.scan.covariates for row in rows), self.columns)
+        """The column for each of the input's own. They come last."""
+        self.columns += self.carried.values()
 
     def cells(self, row: Row) -> dict[str, Cell]:
         """A row of `volumes.tsv`, by column."""
@@ -85,6 +92,7 @@ class Cohort:
             "subject": scan.entities["sub"],
             "scan": scan.name,
             "status": row.status,
+            **{self.carried[name]: text or None for name, text in scan.covariates.texts.items()},
         }
         if isinstance(record, Failure):
             return cells | {"notes": record.cause}
@@ -105,6 +113,9 @@ class Cohort:
                 "edited": "yes" if record.edited else "no",
             }
             | _lesion_cells(record)
+            | _intracranial_cells(record)
+            | record.structure_cells
+            | record.region_cells
         )
 
     def _place(self, row: Row, record: Record) -> None:
@@ -173,6 +184,13 @@ class Cohort:
             _flag(
                 rows, name, np.array([each.quality.get(name) for each in records], float), *limits
             )
+
+
+def _intracranial_cells(record: Record) -> dict[str, Cell]:
+    volumes_ml = dict(zip(record.names, record.volumes_ml, strict=True))
+    shares = intracranial_shares({LESION: 0.0} | volumes_ml, record.intracranial_ml)
+    cells = {f"{name.lower()}_icv_share": share for name, share in shares.items()}
+    return {"intracranial_ml": record.intracranial_ml, **cells}
 
 
 def column_name(segment: str) -> str:

@@ -13,6 +13,7 @@ from napari_ihmrf.study.records import thumbnail_name
 
 _ORDER = {"failed": 0, "flagged": 1, "ok": 2}
 _LESIONS = {"lesion_ml": "Lesions (mL)", "lesion_count": "Lesion count"}
+_SKULL = {"intracranial_ml": "Intracranial (mL)", "brain_icv_share": "Brain / intracranial"}
 _FIGURES = {
     "total_ml": "Total (mL)",
     "n_segments": "Segments",
@@ -26,7 +27,10 @@ def render_report(name: str, cohort: Cohort, methods: str) -> str:
     """The page, with the failures first and then the scans with the most flags."""
     volumes = {column_name(each): f"{each} (mL)" for each in cohort.segments}
     has_lesions = any(record.lesion_count for _, record in cohort.done)
-    figures = volumes | (_LESIONS if has_lesions else {}) | _FIGURES
+    has_skulls = any(record.intracranial_ml for _, record in cohort.done)
+    figures = (
+        volumes | (_LESIONS if has_lesions else {}) | (_SKULL if has_skulls else {}) | _FIGURES
+    )
     rows = sorted(cohort.rows, key=lambda row: (_ORDER[row.status], -len(row.flags)))
     scans = [_entry(row, cohort, list(figures)) for row in rows]
     environment = Environment(loader=PackageLoader(__name__, "."), autoescape=True)
@@ -34,9 +38,25 @@ def render_report(name: str, cohort: Cohort, methods: str) -> str:
         name=name,
         methods=methods,
         counts={status: sum(row.status == status for row in rows) for status in _ORDER},
-        study={"figures": list(figures.values()), "scans": scans},
+        study={"figures": list(figures.values()), "scans": scans, **_plotted(rows, cohort)},
         script_hash=_script_hash(environment),
     )
+
+
+def _plotted(rows: list[Row], cohort: Cohort) -> dict[str, Any]:
+    """The table's columns that can be plotted, each with a value for every row."""
+    table = [cohort.cells(row) for row in rows]
+    columns = {name: [cells[name] for cells in table] for name in cohort.columns}
+    variables = [*cohort.carried.values(), "session_id", "participant_id"]
+    return {
+        "people": columns["participant_id"],
+        "variables": [(name, columns[name]) for name in variables if any(columns[name])],
+        "measures": [
+            (name, list(map(_rounded, values)))
+            for name, values in columns.items()
+            if any(isinstance(value, int | float) for value in values)
+        ],
+    }
 
 
 def _entry(row: Row, cohort: Cohort, columns: list[str]) -> dict[str, Any]:

@@ -1,0 +1,67 @@
+"""The first estimate of the components, from the intensities where the atlas is surest of each."""
+
+import numpy as np
+
+from napari_ihmrf.anatomy.atlas import AtlasClass
+from napari_ihmrf.arrays import BoolArray, FloatArray, SiteArray
+from napari_ihmrf.atlas_model.classes import CSF, GM, N_CLASSES, NORMAL_COMPONENTS, PAIRS, WM
+from napari_ihmrf.atlas_model.components import Components, with_shared_gaussians
+from napari_ihmrf.model import hyperparameters as hyper
+from napari_ihmrf.model.gaussians import Noise, make_classes
+
+# A quantile is read from at most this many voxels.
+_VOXELS = 8000
+# The SD of what lies outside the brain, and the least of anything, against the brain's median.
+_EXTRACRANIAL_SD, _LEAST_SD = 0.2, 0.01
+_IQR_PER_SD = 1.35
+
+
+def first_components(values: SiteArray, priors: SiteArray, rounding: FloatArray) -> Components:
+    """`values` has a row for each channel, and `priors` a row for each voxel."""
+
+    def quantile(atlas_class: int, share: float, among: BoolArray | bool = True) -> FloatArray:
+        return _weighted_quantile(values, priors[:, atlas_class] ** 3 * among, share)
+
+    # Small ventricles fill little of the atlas's, so pure CSF lies at one end of what is there.
+    low, high = quantile(CSF, hyper.PUREST_CSF), quantile(CSF, 1 - hyper.PUREST_CSF)
+    grey, white = quantile(GM, 0.5), quantile(WM, 0.5)
+    is_bright = high - np.maximum(grey, white) > np.minimum(grey, white) - low
+    # A tumour can brighten the ventricles' place, but not the sulci too.
+    csf = np.where(is_bright & (quantile(AtlasClass.OUTER_CSF, 0.8) > grey), high, low)
+    # Large ventricles and cavities fill the place of other classes, and must not start them.
+    is_solid = np.nansum(np.square(values.T - csf), axis=1) > np.square(grey - csf).sum() / 4
+
+    class_of = np.array([each for each, _ in NORMAL_COMPONENTS])
+    means = np.array(
+        [quantile(t, share, is_solid | (t >= AtlasClass.SKULL)) for t, share in NORMAL_COMPONENTS]
+    )
+    means[CSF] = csf
+    spread = (quantile(WM, 0.75, is_solid) - quantile(WM, 0.25, is_solid)) / _IQR_PER_SD
+    covariances = np.array([np.diag(spread**2 + _LEAST_SD**2)] * len(means))
+    covariances[class_of >= AtlasClass.SKULL] = _EXTRACRANIAL_SD**2 * np.eye(len(values))
+    counts = np.full(len(means), 1000.0)
+    # Each further channel spreads the outliers over a range of about 2.
+    log_floor = np.log(hyper.OUTLIER_DENSITY) - np.log(2) * (len(values) - 1)
+    return Components(
+        class_of=class_of,
+        gaussians=with_shared_gaussians(make_classes(means, covariances, counts)),
+        counts=counts,
+        pure_counts=counts,
+        class_log_weights=np.zeros(N_CLASSES),
+        pair_log_weights=np.full(len(PAIRS), np.log(hyper.MIXTURE_WEIGHT)),
+        mismatch=0.05,
+        noise=Noise(np.maximum(rounding, _LEAST_SD) ** 2 / 4, float(log_floor)),
+        purest_csf=csf,
+    )
+
+
+def _weighted_quantile(values: SiteArray, weights: SiteArray, share: float) -> FloatArray:
+    """Of each channel, among the voxels that have much of the weight. It is 1 if there are none."""
+    held = np.flatnonzero(weights >= weights.max() / 20)
+    held = held[:: len(held) // _VOXELS + 1]
+    found = np.ones(len(values))
+    for c, row in enumerate(values[:, held]):
+        if (is_known := np.isfinite(row)).any():
+            known = weights[held][is_known] + 1e-9
+            found[c] = np.quantile(row[is_known], share, method="inverted_cdf", weights=known)
+    return found
