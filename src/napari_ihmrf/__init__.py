@@ -15,9 +15,11 @@ from napari_ihmrf.progress import Progress
 from napari_ihmrf.settings import Settings
 
 if TYPE_CHECKING:
+    from napari_ihmrf.correct import refit
     from napari_ihmrf.graphs import GraphSegmentation, segment_graph
     from napari_ihmrf.io.load import load_volume
     from napari_ihmrf.io.volume import Volume
+    from napari_ihmrf.load import load_segmentation
     from napari_ihmrf.results.segmentation import Segmentation
     from napari_ihmrf.segment import segment_volume
     from napari_ihmrf.study.run import Study, segment_study
@@ -37,7 +39,9 @@ __all__ = [
     "Study",
     "Volume",
     "WholeHeadWarning",
+    "load_segmentation",
     "load_volume",
+    "refit",
     "segment_graph",
     "segment_study",
     "segment_volume",
@@ -46,6 +50,8 @@ __all__ = [
 # Imported on first use, so that `ihmrf --help` and napari's start do not wait for numba.
 _LAZY = {
     "load_volume": "io.load",
+    "load_segmentation": "load",
+    "refit": "correct",
     "Volume": "io.volume",
     "Segmentation": "results.segmentation",
     "segment_volume": "segment",

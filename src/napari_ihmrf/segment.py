@@ -18,6 +18,7 @@ def segment_volume(
     *,
     mask: Any = "auto",
     priors: Any = "auto",
+    known_labels: Any = None,
     series: str | int | Sequence[str | int | None] | None = None,
     spacing: float | Sequence[float] | None = None,
     channel_axis: int | None = None,
@@ -54,6 +55,9 @@ def segment_volume(
         a human brain in a 3D image. "mni" does the same, but fails if it finds none. `None` gives
         unnamed segments by intensity alone. Probability maps of your own may be a list, one file of
         several volumes, or one array of shape (n_maps, x, y, z), in any order and scale.
+    known_labels : path, ndarray of int, image or None, default None
+        Labels to hold and to carry to their surroundings, as for `refit`, numbered as the result
+        is without them. The result then counts as edited.
     series : str, int, a list of these, or None, default None
         Which volume to read where a path holds several. A list has one for each channel.
     spacing : float, sequence of float, or None, default None
@@ -156,7 +160,12 @@ def segment_volume(
                 read_subject, *arguments, coregister=settings.coregister, threads=settings.threads
             )
         )
-    return segment_subject(subject, settings, progress)
+    if known_labels is None:
+        return segment_subject(subject, settings, progress)
+    from napari_ihmrf.correct import read_known_labels, refit  # SciPy is slow to import
+
+    known = read_known_labels(known_labels, subject.grid)
+    return refit(segment_subject(subject, settings, progress), known)
 
 
 def segment_subject(

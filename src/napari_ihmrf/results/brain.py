@@ -185,6 +185,11 @@ def require(brain: LabelledBrain | None) -> LabelledBrain:
 
 def saved_brain(saved: SavedResult, labels: LabelArray, scan: Volume) -> LabelledBrain | None:
     """Likewise for a result on disk, whose labels have been put on its scan's grid."""
+    names = {row.label: row.name for row in saved.table}
+    return labelled_brain(labels, names, scan, saved_to_atlas(saved, scan))
+
+
+def saved_to_atlas(saved: SavedResult, scan: Volume) -> FloatArray | None:
+    """The affine registration that a sidecar keeps, as `LabelledBrain.to_atlas`."""
     to_mni = saved.sidecar.get("AffineToMNI")
-    to_atlas = np.linalg.solve(ATLAS_TO_MNI, to_mni) @ scan.affine if to_mni else None
-    return labelled_brain(labels, {row.label: row.name for row in saved.table}, scan, to_atlas)
+    return np.linalg.solve(ATLAS_TO_MNI, to_mni) @ scan.affine if to_mni else None

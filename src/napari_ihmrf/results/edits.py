@@ -152,6 +152,12 @@ def edited_table(table: list[Segment], labels: Volume, names: Mapping[int, str])
     return with_names(rows, names)
 
 
+def outdated_by_edits(saved: SavedResult) -> list[str]:
+    """The names of the extras that a change of the labels makes wrong."""
+    own = saved.stem + LABELS, saved.stem + TABLE
+    return [name for name in saved.files if name.endswith(_OUTDATED_BY_EDITS) and name not in own]
+
+
 def _update(
     saved: SavedResult,
     label_file: Files,
@@ -161,8 +167,7 @@ def _update(
     inputs: Collection[str],
 ) -> list[Path]:
     table = edited_table(saved.table, labels, names)
-    own = saved.stem + LABELS, saved.stem + TABLE
-    outdated = [n for n in saved.files if n.endswith(_OUTDATED_BY_EDITS) and n not in own]
+    outdated = outdated_by_edits(saved)
     sidecar = _sidecar(
         saved,
         **sidecar_figures(table, saved.intracranial_ml),

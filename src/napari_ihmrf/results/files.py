@@ -43,6 +43,7 @@ _ENDINGS = {
     "qc": "_qc.png",
     "dicom-seg": "_dseg.dcm",
 }
+_MAP_SUFFIXES = {"probabilities": "probseg", "fractions": "fraction"}
 
 
 def check_folder(
@@ -112,9 +113,9 @@ def output_files(
         stem + TABLE: partial(encode_table, result.table),
         stem + SIDECAR: lambda: _sidecar(result, labels(), names),
     }
-    for extra, suffix in ("probabilities", "probseg"), ("fractions", "fraction"):
-        for index, label in enumerate(_file_labels(result.names) if extra in extras else []):
-            files[f"{with_label(stem, label)}_{suffix}.nii.gz"] = partial(image, extra, index)
+    for extra in filter(extras.__contains__, _MAP_SUFFIXES):
+        for index, name in enumerate(files_of_extra(stem, extra, result.names)):
+            files[name] = partial(image, extra, index)
     for extra in "uncertainty", "bias-field", "corrected":
         if extra in extras:
             files[_single_file(stem, extra)] = partial(image, extra.replace("-", "_"))
@@ -153,6 +154,14 @@ def label_extras(
             encode_segmentation, labels, scan, table, edited=edited
         )
     return files
+
+
+def files_of_extra(stem: str, extra: str, segment_names: list[str]) -> list[str]:
+    """The names of an extra's images on the scan's grid: one, or one for each segment."""
+    if extra not in _MAP_SUFFIXES:
+        return [_single_file(stem, extra)]
+    labels = _file_labels(segment_names)
+    return [f"{with_label(stem, label)}_{_MAP_SUFFIXES[extra]}.nii.gz" for label in labels]
 
 
 def _single_file(stem: str, extra: str) -> str:

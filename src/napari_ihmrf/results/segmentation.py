@@ -16,7 +16,7 @@ from napari_ihmrf.anatomy.tissues import GM, LESION, WM, brain_volume
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.load import PathLike
-from napari_ihmrf.io.regions import read_regions
+from napari_ihmrf.io.regions import Regions, read_regions
 from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.progress import Progress, ProgressCallback
 from napari_ihmrf.results.brain import LabelledBrain, labelled_brain, require
@@ -35,7 +35,7 @@ from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate
 _QUALITY_VOXELS = 4096
 
 
-class _Edits(NamedTuple):
+class Edits(NamedTuple):
     """How an edited result differs from its fit."""
 
     labels: LabelArray
@@ -84,7 +84,7 @@ class Segmentation:
     """
 
     def __init__(
-        self, subject: Subject, settings: Settings, fit: Fit, edits: _Edits | None = None
+        self, subject: Subject, settings: Settings, fit: Fit, edits: Edits | None = None
     ) -> None:
         self.subject, self.settings, self._fit, self._edits = subject, settings, fit, edits
         self.evidence, self.trace, self.converged = dict(fit.evidence), fit.trace, fit.converged
@@ -182,8 +182,7 @@ class Segmentation:
         The brain is GM, WM and lesions. Where the skull is in view there is also the
         "intracranial" volume, which edits do not change.
         """
-        anatomy = self._fit.anatomy
-        return totals_ml(self.table, anatomy.intracranial_ml if anatomy else None)
+        return totals_ml(self.table, self._intracranial_ml())
 
     @property
     def intracranial_shares(self) -> dict[str, float]:
@@ -197,12 +196,10 @@ class Segmentation:
     @property
     def anatomy(self) -> LabelledBrain | None:
         """LabelledBrain or None: The labels with the atlas's place in them, for internal use."""
-        anatomy, is_3d = self._fit.anatomy, self.subject.keywords["only_slice"] is None
-        to_atlas = anatomy.registration.affine if anatomy and is_3d else None
         names = self._names_by_label()
         # The dock may have renamed a segment.
         if not self._brain or self._brain.names != names:
-            self._brain = labelled_brain(self._labels, names, self.subject.grid, to_atlas)
+            self._brain = labelled_brain(self._labels, names, self.subject.grid, self._to_atlas())
         return self._brain
 
     @property
@@ -413,7 +410,7 @@ class Segmentation:
         if not used:
             return self
         names = {label: neutral_name(label) for label in used if label} | self._names_by_label()
-        return self._edited(_Edits(labels, dict(sorted(names.items())), self._merges))
+        return self._edited(Edits(labels, dict(sorted(names.items())), self._merges))
 
     def merged(self, labels: Sequence[int]) -> Self:
         """Make a copy in which some segments are one.
@@ -436,7 +433,7 @@ class Segmentation:
         # Two tissues together are neither, so the merged segment keeps no tissue's name alone.
         names[labels[0]] = " + ".join(names[label] for label in dict.fromkeys(labels))
         names = {label: name for label, name in names.items() if merge[label] == label}
-        return self._edited(_Edits(merge[self._labels], names, merge[self._merges]))
+        return self._edited(Edits(merge[self._labels], names, merge[self._merges]))
 
     def save(
         self,
@@ -468,12 +465,24 @@ class Segmentation:
         """
         folder = Path(os.path.expanduser(folder))  # noqa: PTH111  (Path's raises on an unknown user)
         atlas = None if regions is None else read_regions(regions)
-        return save_result(self, folder, extras, atlas, overwrite=overwrite)
+        return self._write(folder, extras, atlas, overwrite=overwrite)
+
+    def _write(
+        self, folder: Path, extras: Collection[Extra], regions: Regions | None, *, overwrite: bool
+    ) -> list[Path]:
+        return save_result(self, folder, extras, regions, overwrite=overwrite)
+
+    def _intracranial_ml(self) -> float | None:
+        return self._fit.anatomy.intracranial_ml if self._fit.anatomy else None
+
+    def _to_atlas(self) -> FloatArray | None:
+        anatomy, is_3d = self._fit.anatomy, self.subject.keywords["only_slice"] is None
+        return anatomy.registration.affine if anatomy and is_3d else None
 
     def _names_by_label(self) -> dict[int, str]:
         return dict(zip(self._numbers, self.names, strict=True))
 
-    def _edited(self, edits: _Edits) -> Self:
+    def _edited(self, edits: Edits) -> Self:
         return type(self)(self.subject, self.settings, self._fit, edits)
 
     def _fitted_mask(self) -> BoolArray:
