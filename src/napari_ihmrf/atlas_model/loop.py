@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.arrays import FloatArray
+from napari_ihmrf.anatomy.deformation import Registration
+from napari_ihmrf.arrays import FloatArray, SiteArray
 from napari_ihmrf.atlas_model import atypical
 from napari_ihmrf.atlas_model.bias_field import BiasField
 from napari_ihmrf.atlas_model.components import MASS, N_NORMAL, Components
@@ -41,7 +42,7 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
     """Start from an affine registration, and iterate on ever denser samples of the voxels."""
     rng = np.random.default_rng(settings.seed)
     sample = draw_sample(scan, to_atlas, hyper.STAGES[-1].sample_mm, rng)
-    model, trace = _start(scan, sample, to_atlas, settings), []
+    model, trace = start_model(scan, sample, to_atlas, settings), []
     for stage in hyper.STAGES:
         registration = model.spatial_prior.registration.on_grid(stage.node_mm)
         model = model._replace(
@@ -53,25 +54,37 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
             sample = draw_sample(scan, to_atlas, stage.sample_mm, rng)
             labels = update_labels(sample, stage.atlas_level, *model, executor)
             trace.append(float(labels.voxels.log_likelihoods.mean(dtype=float)))
-            model = _update(model, scan, sample, labels, settings, executor)
-            # A new component has two iterations to find its voxels before it is judged.
-            if iteration % 2 == 0 and stage is not hyper.STAGES[-1]:
-                components = atypical.after_deaths(
-                    model.components, atypical.evidence(sample, labels.voxels)
-                )
-                voxels = labels.voxels
-                if len(trace) == 1:
-                    # Normal tissue has not yet had the time to widen over a heavy load of lesions.
-                    voxels = voxels._replace(
-                        outliers=np.minimum(voxels.atypical_priors / hyper.LESION_IN_WM, 1) ** 2
-                    )
-                model = model._replace(components=atypical.after_birth(components, sample, voxels))
+            registration = registration.updated(sum_forces(model, sample, labels), sample.voxel_mm3)
+            model = update_model(model, registration, scan, sample, labels, settings)
+            model = after_moves(model, sample, labels.voxels, stage, iteration)
 
-    model, evidence = _with_masses_apart(model, sample, labels.voxels)
+    model, evidence = with_masses_apart(model, sample, labels.voxels)
     return HeadFit(scan, model, trace, evidence)
 
 
-def _with_masses_apart(
+def sum_forces(model: HeadModel, sample: Sample, labels: Expectation) -> SiteArray:
+    """What the update of the deformation needs from one label update."""
+    places = np.vstack([sample.places, sample.padding])
+    return model.spatial_prior.registration.force_sums(places, labels.forces)
+
+
+def after_moves(
+    model: HeadModel, sample: Sample, voxels: Voxels, stage: hyper.Stage, iteration: int
+) -> HeadModel:
+    """With the deaths and births of atypical components, if this iteration has any."""
+    # A new component has two iterations to find its voxels before it is judged.
+    if iteration % 2 or stage is hyper.STAGES[-1]:
+        return model
+    components = atypical.after_deaths(model.components, atypical.evidence(sample, voxels))
+    if stage is hyper.STAGES[0] and iteration == 0:
+        # Normal tissue has not yet had the time to widen over a heavy load of lesions.
+        voxels = voxels._replace(
+            outliers=np.minimum(voxels.atypical_priors / hyper.LESION_IN_WM, 1) ** 2
+        )
+    return model._replace(components=atypical.after_birth(components, sample, voxels))
+
+
+def with_masses_apart(
     model: HeadModel, sample: Sample, voxels: Voxels
 ) -> tuple[HeadModel, FloatArray]:
     """Give each atypical component a part in the masses and one outside them, where it has voxels."""
@@ -89,7 +102,8 @@ def _with_masses_apart(
     ]
 
 
-def _start(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
+def start_model(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
+    """From the affine registration alone."""
     priors = atlas.class_probabilities("medium", sample.places)
     bias = BiasField.flat(len(scan.channels))
     if settings.bias_field is not False:
@@ -101,19 +115,16 @@ def _start(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings)
     )
 
 
-def _update(
+def update_model(
     model: HeadModel,
+    registration: Registration,
     scan: Scan,
     sample: Sample,
     labels: Expectation,
     settings: Settings,
-    executor: Executor,
 ) -> HeadModel:
-    """Every part of the model, from one label update."""
+    """Every other part of the model, from the label update that gave this registration."""
     (spatial_prior, components, bias), voxels = model, labels.voxels
-    registration = spatial_prior.registration
-    force_sums = registration.force_sums(np.vstack([sample.places, sample.padding]), labels.forces)
-    registration = registration.updated(force_sums, sample.voxel_mm3)
     components = components.updated(components.likelihood(), labels.statistics, labels.expected)
     if settings.bias_field is not False:
         bias = bias.updated(sample.places, voxels.bias_gradients, voxels.bias_curvatures)
