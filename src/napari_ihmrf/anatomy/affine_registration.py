@@ -29,7 +29,7 @@ _SHADING_MM = 30
 _GROUP_OF_CLASS = [0, 1, 2, 3, 2, 2, 3, 3, 3, 0, 4, 5, 6]
 _OUTER_CSF, _SKULL, _N_GROUPS = 1, 4, 7
 # The histogram of what has been stripped away.
-_EMPTY = np.float32([[0.989]] + [[0.001]] * (_N_BINS - 1))
+_EMPTY = np.array([[0.989]] + [[0.001]] * (_N_BINS - 1), np.float32)
 _GROUPS = np.zeros((N_MAPS, _N_GROUPS), np.float32)
 _GROUPS[range(len(_GROUP_OF_CLASS)), _GROUP_OF_CLASS] = 1
 
@@ -176,11 +176,12 @@ def _register(
             for rotation in rotations
             for scale, centres in guesses
         ]
-        for n_kept, image, n_points, level, stiffness in (
+        rounds: list[tuple[int, _Thumbnail, int, Level, float]] = [
             (3 * len(guesses) * breadth, blurred, 2000, "coarse", 3.0),
             (len(guesses) * breadth, thumbnail, 3000, "coarse", 1.0),
             (1, thumbnail, 8000, "medium", 1.0),
-        ):
+        ]
+        for n_kept, image, n_points, level, stiffness in rounds:
             refine = partial(_refine, image, _head_points(n_points), level, stiffness, is_stripped)
             fits = executor.map(refine, sorted(fits, key=lambda fit: -fit.information)[:n_kept])
         return fits[0]._replace(anatomy=_anatomy_score(thumbnail, fits[0].to_atlas))
@@ -249,9 +250,12 @@ def _mutual_information(
             x, y = centres[c, 0] + offsets[i, 0], centres[c, 1] + offsets[i, 1]
             z = centres[c, 2] + offsets[i, 2]
             if 0 <= x < nx and 0 <= y < ny and 0 <= z < nz:
-                for row in np.int64(bins[x, y, z]), np.int64(_N_BINS):
-                    joint[row, groups[i]] += 1
-                    joint[row, _N_GROUPS] += 1
+                joint[bins[x, y, z], groups[i]] += 1
+        for row in range(_N_BINS):
+            for group in range(_N_GROUPS):
+                joint[row, -1] += joint[row, group]
+                joint[-1, group] += joint[row, group]
+                joint[-1, -1] += joint[row, group]
         for row in range(_N_BINS):
             for group in range(_N_GROUPS):
                 count = joint[row, group]
@@ -291,7 +295,7 @@ def _refine(
                 histograms[:, _OUTER_CSF] = (histograms[:, _OUTER_CSF] + _EMPTY[:, 0]) / 2
         density = np.einsum("ig,ig->i", priors, histograms[bins])
         weights = (histograms @ _GROUPS.T)[bins] / density[:, None]
-        forces = atlas.atlas_maps(level).weighted_gradient(points, weights) / atlas.FULL
+        forces = atlas.atlas_maps(level).weighted_gradient(points, weights) / np.float32(atlas.FULL)
         to_atlas = _gauss_newton_step(to_atlas, points, forces, stiffness) @ to_atlas
     information = np.log(density / overall[bins, 0]).mean() * in_view.mean()
     return AffineFit(to_atlas, float(information))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_ihmrf.arrays import Array, FloatArray, SiteArray
+from napari_ihmrf.arrays import Array, SiteArray
 from napari_ihmrf.model.kernels.compiled import inner, kernel
 from napari_ihmrf.model.kernels.simd import larger
 
@@ -57,7 +57,7 @@ def sum_at_nodes(points: SiteArray, values: SiteArray, spacing: float) -> SiteAr
     return sums
 
 
-def transform(affine: FloatArray, points: Array) -> SiteArray:
+def transform(affine: Array, points: Array) -> SiteArray:
     """Apply a 4 × 4 matrix to rows of points."""
     matrix = affine.astype(np.float32)
     return np.asarray(points.astype(np.float32, copy=False) @ matrix[:3, :3].T + matrix[:3, 3])
@@ -110,7 +110,7 @@ def _weighted_gradient(
         y, v = _cell(points[i, 1] * per_mm, ny)
         z, w = _cell(points[i, 2] * per_mm, nz)
         first = ((x * ny + y) * nz + z) * n
-        along_x = along_y = along_z = np.int32(0)
+        along_x, along_y, along_z = np.int32(0), np.int32(0), np.int32(0)
         for k in range(n):
             # The cell's four edges along x: the value at the start of each, and the step along it.
             a = np.uintp(first + k)
@@ -139,6 +139,6 @@ def _add_to_nearest(
         x, u = _cell(points[i, 0] * per_mm, nx)
         y, v = _cell(points[i, 1] * per_mm, ny)
         z, w = _cell(points[i, 2] * per_mm, nz)
-        x, y, z = x + (u > 0.5), y + (v > 0.5), z + (w > 0.5)
+        x, y, z = x + int(u > 0.5), y + int(v > 0.5), z + int(w > 0.5)
         for k in range(n):
             sums[x, y, z, k] += values[i, k]

@@ -48,4 +48,5 @@ def atlas_bounds(to_atlas: FloatArray, shape: tuple[int, ...]) -> tuple[slice, .
 
 def _interpolation_weights(known: IntArray, wanted: slice) -> SiteArray:
     positions = np.interp(np.arange(wanted.start, wanted.stop), known, np.arange(len(known)))
-    return np.maximum(1 - np.abs(positions[:, None] - np.arange(len(known))), 0).astype(np.float32)
+    distances = np.abs(positions[:, None] - np.arange(len(known)))
+    return np.asarray(np.maximum(1 - distances, 0), np.float32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass, Level
-from napari_ihmrf.arrays import FloatArray, SiteArray, chunks
+from napari_ihmrf.arrays import Array, FloatArray, SiteArray, chunks
 from napari_ihmrf.atlas_model.bias_field import BiasField
 from napari_ihmrf.atlas_model.classes import ATYPICAL, N_CLASSES, N_NORMAL
 from napari_ihmrf.atlas_model.components import Components
@@ -75,7 +75,7 @@ def update_labels(
         before, log_z, expected = _infer(values[:1], weights, local, _flat(likelihood), label_prior)
         log_likelihoods = log_evidence - log_z
         # The derivative in each class's prior: of the values, and of not being padding.
-        slopes = by_class @ (after - before) / priors
+        slopes: Array = by_class @ (after - before) / priors
         slopes += (1 - padded) / unpadded.sum(axis=0) - 1 / priors.sum(axis=0)
         # Atypical tissue says nothing of where the normal classes lie.
         slopes *= 1 - after[N_NORMAL:].sum(axis=0)

@@ -49,7 +49,7 @@ def observe(
     n_bytes = len(lattice) * (N_CLASSES + 8 + 12 * len(scan.channels))
     check_memory(n_bytes, "Segmenting this image", "Give a smaller mask, or downsample it.")
     shape = scan.content.shape
-    axes = [np.broadcast_to(each, shape) for each in np.indices(shape, np.int32, sparse=True)]
+    axes = np.meshgrid(*(np.arange(n, dtype=np.float32) for n in shape), indexing="ij", copy=False)
     images = [*axes, scan.content, *scan.channels]
     x, y, z, content, *raw = executor.map(lattice.to_sites, images)
     values = np.empty((len(raw), len(lattice)), np.float32)
@@ -57,7 +57,7 @@ def observe(
     present = 1 - spatial_prior.padded.astype(np.float32)[:, None]
 
     def fill(span: slice) -> None:
-        indices = np.array([x[span], y[span], z[span]], np.float32).T
+        indices = np.array([x[span], y[span], z[span]]).T
         places = spatial_prior.registration.place(indices)
         values[:, span] = scan.standardise([row[span] for row in raw]) / bias.at(places)
         priors = spatial_prior.at("fine", places, spatial_prior.registration.deform(places))

@@ -6,12 +6,12 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.deformation import Registration
-from napari_ihmrf.arrays import FloatArray
+from napari_ihmrf.arrays import FloatArray, SiteArray
 from napari_ihmrf.atlas_model import atypical
 from napari_ihmrf.atlas_model.bias_field import BiasField
 from napari_ihmrf.atlas_model.classes import WM
 from napari_ihmrf.atlas_model.components import Components
-from napari_ihmrf.atlas_model.expectation import Expectation, update_labels
+from napari_ihmrf.atlas_model.expectation import Expectation, Voxels, update_labels
 from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample
 from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
 from napari_ihmrf.atlas_model.start import first_components
@@ -44,7 +44,7 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
     """Start from an affine registration, and iterate on ever denser samples of the voxels."""
     rng = np.random.default_rng(settings.seed)
     sample = draw_sample(scan, to_atlas, hyper.STAGES[-1].sample_mm, rng, executor)
-    model, trace = first_model(scan, sample, to_atlas, settings), []
+    model, trace = start_model(scan, sample, to_atlas, settings), []
     for stage in hyper.STAGES:
         model = model._replace(spatial_prior=model.spatial_prior.on_grid(stage.node_mm))
         for iteration in range(stage.n_iterations):
@@ -52,23 +52,16 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
             # A new sample each time, so that the noise of one is not fitted, but averaged away.
             sample = draw_sample(scan, to_atlas, stage.sample_mm, rng, executor)
             labels = update_labels(sample, stage.atlas_level, *model, executor)
-            model = update_model(model, scan, sample, labels, settings, executor)
-            # A new component has two iterations to find its voxels before it is judged.
-            if iteration % 2 == 0 and stage is not hyper.STAGES[-1]:
-                components = atypical.after_moves(
-                    model.components, sample, labels.voxels, is_first=not trace
-                )
-                model = model._replace(components=components)
+            registration = model.spatial_prior.registration
+            registration = registration.updated(sum_forces(model, sample, labels), sample.voxel_mm3)
+            model = update_model(model, registration, scan, sample, labels, settings)
+            model = after_moves(model, sample, labels.voxels, stage, iteration)
             trace.append(float(labels.voxels.log_likelihoods.mean(dtype=float)))
-
-    components, masses, evidence = atypical.with_masses_apart(
-        model.components, sample, labels.voxels
-    )
-    model = HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias)
+    model, evidence = with_masses_apart(model, sample, labels.voxels)
     return HeadFit(scan, model, trace, evidence)
 
 
-def first_model(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
+def start_model(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
     """What the affine registration alone suggests."""
     priors = atlas.class_probabilities("medium", sample.places)
     bias = BiasField.flat(len(scan.channels))
@@ -79,35 +72,49 @@ def first_model(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Sett
     return HeadModel(SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped), components, bias)
 
 
+def sum_forces(model: HeadModel, sample: Sample, labels: Expectation) -> SiteArray:
+    """What the update of the deformation needs from one label update."""
+    places = np.vstack([sample.places, sample.padding])
+    return model.spatial_prior.registration.force_sums(places, labels.forces)
+
+
 def update_model(
     model: HeadModel,
+    registration: Registration,
     scan: Scan,
     sample: Sample,
     labels: Expectation,
     settings: Settings,
-    executor: Executor,
 ) -> HeadModel:
-    """The deformation, the components and the bias field, all from one label update."""
+    """Every other part of the model, from the label update that gave this registration."""
     (spatial_prior, components, bias), voxels = model, labels.voxels
+    components = components.updated(labels.statistics, labels.expected)
+    if settings.bias_field is not False:
+        bias = bias.updated(sample.places, voxels.bias_gradients, voxels.bias_curvatures)
+    padded = spatial_prior.padded
+    # If a stripped scan's were learnt, the skull could take a place inside its mask.
+    if not scan.is_stripped:
+        seen = np.bincount(components.class_of, components.counts, len(padded))
+        padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
+    spatial_prior = SpatialPrior(registration, padded, atypical.coherence(sample, voxels))
+    return HeadModel(spatial_prior, components, bias)
 
-    def deform() -> Registration:
-        registration, places = (
-            spatial_prior.registration,
-            np.vstack([sample.places, sample.padding]),
-        )
-        return registration.updated(
-            registration.force_sums(places, labels.forces), sample.voxel_mm3
-        )
 
-    # The deformation takes as long as all the rest.
-    with executor.beside(deform) as registration:
-        components = components.updated(labels.statistics, labels.expected)
-        if settings.bias_field is not False:
-            bias = bias.updated(sample.places, voxels.bias_gradients, voxels.bias_curvatures)
-        coherence = atypical.coherence(sample, voxels)
-        padded = spatial_prior.padded
-        # If a stripped scan's were learnt, the skull could take a place inside its mask.
-        if not scan.is_stripped:
-            seen = np.bincount(components.class_of, components.counts, len(padded))
-            padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
-        return HeadModel(SpatialPrior(registration(), padded, coherence), components, bias)
+def after_moves(
+    model: HeadModel, sample: Sample, voxels: Voxels, stage: hyper.Stage, iteration: int
+) -> HeadModel:
+    """With the deaths and births of atypical components, if this iteration has any."""
+    # A new component has two iterations to find its voxels before it is judged.
+    if iteration % 2 or stage is hyper.STAGES[-1]:
+        return model
+    is_first = stage is hyper.STAGES[0] and iteration == 0
+    components = atypical.after_moves(model.components, sample, voxels, is_first=is_first)
+    return model._replace(components=components)
+
+
+def with_masses_apart(
+    model: HeadModel, sample: Sample, voxels: Voxels
+) -> tuple[HeadModel, FloatArray]:
+    """With masses told from WM lesions; and the evidence for each atypical component."""
+    components, masses, evidence = atypical.with_masses_apart(model.components, sample, voxels)
+    return HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias), evidence

@@ -41,7 +41,7 @@ NO_LOG_WEIGHTS: LogWeights = np.empty((0, 0), np.uint8)
 def pack_log_weights(log_weights: SiteArray) -> LogWeights:
     """Keep each one's distance below its site's highest. Floats would take most of the memory."""
     steps = (log_weights.max(axis=0) - log_weights) * np.float32(_STEPS_PER_NAT) + np.float32(0.5)
-    return np.minimum(steps, 255, out=steps).astype(np.uint8)
+    return np.asarray(np.minimum(steps, 255, out=steps), np.uint8)
 
 
 class _Sites(NamedTuple):

@@ -63,18 +63,6 @@ class Executor:
                 wait_for(helper)
         return results
 
-    @contextmanager
-    def beside(self, function: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
-        """Start a function on a free thread, if there is one, and give what fetches its result."""
-        if not (self.pool and self.n_helpers):
-            yield function
-            return
-        future = self.pool.submit(copy_context().run, function)
-        try:
-            yield lambda: function() if future.cancel() else future.result()
-        finally:
-            future.cancel()
-
 
 SERIAL = Executor()
 """For work that has one thread."""

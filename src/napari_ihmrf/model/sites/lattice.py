@@ -138,9 +138,8 @@ class Lattice(Graph):
         """The indices of cells in the image, one row for each cell."""
         lengths = [part.stop - part.start for part in reversed(self.bounds)]
         in_box = np.ravel_multi_index(tuple(self.positions(cells)), tuple(self.extent))
-        return np.transpose(np.unravel_index(in_box, lengths)[::-1]) + [
-            s.start for s in self.bounds
-        ]
+        indices = np.column_stack(np.unravel_index(in_box, lengths)[::-1])
+        return np.asarray(indices + np.array([part.start for part in self.bounds]), np.int64)
 
     def beside(self, cells: IntArray) -> list[IntArray]:
         """The neighbours across the two faces along each axis."""
