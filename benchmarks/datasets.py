@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from napari_ihmrf import load_volume
 from napari_ihmrf.phantoms import Phantom, make_phantom, smooth_field
@@ -69,6 +70,13 @@ def ibsr() -> Iterator[Scan]:
         scan = stripped(path)
         truth = _array(f"ibsr/{scan.name}_seg.nii.gz")
         yield replace(scan, truth=(np.maximum(truth, 1) * scan.mask).astype(np.uint8))
+
+
+def miccai() -> Iterator[Scan]:
+    """Its raters drew no sulcal CSF, so only GM and WM are scored."""
+    for path in sorted(DATA.glob("miccai/*_T1.nii.gz")):
+        truth = _array(path.with_name(path.name.replace("_T1", "_tissues")))
+        yield replace(stripped(path), truth=truth.astype(np.uint8))
 
 
 def brainweb() -> Scan:
@@ -145,3 +153,35 @@ def rare_class_phantom(shape: tuple[int, ...], seed: int) -> Phantom:
     phantom.image[ball] += phantom.means.max() + 50 - phantom.means[phantom.labels[ball] - 1, 0]
     phantom.labels[ball] = 4
     return phantom
+
+
+def fine_recipe(seed: int) -> dict:
+    """The arguments of `fine_phantom` for one of an endless series."""
+    rng = np.random.default_rng([seed, 2])
+    return {
+        "shape": [(128, 128), (40, 40, 40)][seed // 5 % 2],
+        "n_classes": 2 + seed % 5,
+        "layout": ["blobs", "layers"][seed // 10 % 2],
+        "width": float(rng.uniform(2, 6)),
+        "separation": float(1.5 * 4 ** rng.random()),
+        "seed": seed,
+    }
+
+
+def fine_phantom(
+    shape: tuple[int, ...], n_classes: int, layout: str, width: float, separation: float, seed: int
+) -> Scan:
+    """Blobs or wavy layers that are `width` voxels across, with means `separation` SD apart."""
+    rng = np.random.default_rng(seed)
+    noise = rng.standard_normal((n_classes, *shape))
+    if layout == "blobs":
+        # A line then stays in one blob for about `width` voxels.
+        labels = ndimage.gaussian_filter(noise, (0, *[0.4 * width] * len(shape))).argmax(axis=0)
+    else:
+        normal, waves = rng.standard_normal(len(shape)), ndimage.gaussian_filter(noise[0], 8)
+        depth = np.tensordot(normal / np.linalg.norm(normal), np.indices(shape), 1)
+        layers = np.floor((depth + 2 * waves / waves.std()) / width).astype(int)
+        labels = rng.permutation(n_classes)[layers % n_classes]
+    image = 50 + 5 * (separation * labels + rng.standard_normal(shape))
+    mask, spacing = np.ones(shape, bool), (1.0,) * len(shape)
+    return Scan(f"fine {seed}", [image.astype(np.float32)], mask, spacing, labels + 1)
