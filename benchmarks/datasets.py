@@ -49,6 +49,13 @@ def tissue_dice(labels: np.ndarray, scan: Scan) -> np.ndarray:
     return np.array([dice(labels[scan.mask] == k, scan.truth[scan.mask] == k) for k in (1, 2, 3)])
 
 
+def commonest_tissues(labels: np.ndarray, scan: Scan) -> np.ndarray:
+    """Give each segment the tissue that it holds most of. What was not drawn counts as CSF."""
+    pairs = 4 * labels[scan.mask].astype(int) + np.maximum(scan.truth[scan.mask], 1)
+    overlaps = np.bincount(pairs, minlength=4 * (int(labels.max()) + 1)).reshape(-1, 4)
+    return overlaps.argmax(axis=1).astype(np.uint8)[labels]
+
+
 def _array(path: Path | str) -> np.ndarray:
     return load_volume(DATA / path).data
 

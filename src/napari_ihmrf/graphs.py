@@ -10,7 +10,7 @@ from napari_ihmrf.arrays import Array, LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.fitting.segments import class_parameters, label_by_brightness
 from napari_ihmrf.memory import MOST_CHANNELS
-from napari_ihmrf.model.inference import find_classes, fit_labels
+from napari_ihmrf.model.fit import find_classes, fit_labels
 from napari_ihmrf.model.kernels.executor import start_executor
 from napari_ihmrf.model.observations import observe
 from napari_ihmrf.model.sites.sparse import SparseGraph
@@ -110,9 +110,7 @@ def segment_graph(
         search = find_classes(observations, chosen, executor)
         posterior = fit_labels(observations, search, chosen.n_segments, chosen, executor)
 
-    labels, marginals = label_by_brightness(
-        posterior.marginals, observations.values[0], keep_empty=bool(chosen.n_segments)
-    )
+    labels, marginals = label_by_brightness(posterior.marginals, observations.values[0])
     return GraphSegmentation(
         graph.to_image(labels),
         np.array([graph.to_image(row) for row in marginals.probabilities()]),

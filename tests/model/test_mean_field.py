@@ -50,6 +50,12 @@ def test_the_result_is_the_posterior_given_the_neighbours_fractions(shape):
     )
 
 
+def test_packed_log_weights_keep_their_differences_to_a_24th_of_a_nat():
+    logs = np.random.default_rng(0).normal(0, 12, (4, 500)).astype(np.float32)
+    below_best = np.minimum(logs.max(axis=0) - logs, 255 / 12)
+    np.testing.assert_allclose(pack_log_weights(logs) / 12, below_best, atol=1 / 24 + 1e-5)
+
+
 def test_maps_nest_keep_their_order_and_pass_errors_on():
     with start_executor(3) as executor:
         nested = executor.map(lambda a: executor.map(lambda b: (a, b), range(20)), range(20))

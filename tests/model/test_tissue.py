@@ -20,6 +20,36 @@ def test_varied_phantoms_are_counted_and_labelled(seed):
         assert np.mean((result.labels == phantom.labels)[phantom.labels > 0]) > 0.97
 
 
+@pytest.mark.parametrize("seed", [1, 7, 12, 72])
+def test_the_mrf_finds_thin_classes_that_no_histogram_shows(seed):
+    recipe = datasets.fine_recipe(seed)
+    scan = datasets.fine_phantom(**recipe)
+    result = by_intensity(scan)
+    assert result.n_segments == max(result.evidence, key=result.evidence.get) == recipe["n_classes"]
+    assert by_intensity(scan, beta=0).n_segments < recipe["n_classes"]
+
+
+def test_a_smooth_ramp_is_not_cut_into_bands_by_the_mrf():
+    noise = np.random.default_rng(0).normal(size=(128, 128))
+    image = 100 + noise + 4 * ndimage.gaussian_filter(noise[::-1], 3) / 0.094
+    assert segment_volume(image).n_segments <= 2
+
+
+@pytest.mark.parametrize("seed", [1, 2, 11, 12])
+def test_the_free_energy_rises(seed):
+    trace = segment_volume(make_phantom(**datasets.phantom_recipe(seed)).channels).trace
+    assert len(trace) > 1
+    assert np.diff(trace).min() > -1e-4
+
+
+def test_classes_are_found_among_many_channels_of_noise():
+    phantom = make_phantom((24, 24, 24), layout="blobs", n_channels=2, separation=5)
+    noise = np.random.default_rng(0).normal(100, 5, (30, 24, 24, 24))
+    result = segment_volume([*phantom.channels, *noise])
+    assert np.mean(result.labels == phantom.labels) > 0.98
+    assert np.sort(result.parameters.means[:, 0]) == pytest.approx(phantom.means[:, 0], abs=1)
+
+
 @pytest.mark.parametrize("side", [32, 64, 160])
 def test_count_does_not_grow_with_voxels(side):
     assert segment_volume(make_phantom((side,) * 3, 2, blur=1.5).image).n_segments == 2

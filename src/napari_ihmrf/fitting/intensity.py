@@ -4,7 +4,7 @@ from functools import partial
 
 from napari_ihmrf.fitting.prepare import Prepared, prepare
 from napari_ihmrf.fitting.segments import class_parameters, label_by_brightness
-from napari_ihmrf.model.inference import find_classes, fit_labels
+from napari_ihmrf.model.fit import find_classes, fit_labels
 from napari_ihmrf.model.kernels.executor import Executor, start_executor
 from napari_ihmrf.model.tissue import ClassSearch
 from napari_ihmrf.preprocess.subject import Subject
@@ -40,12 +40,10 @@ def _fit(
 ) -> Fit:
     observations, lattice, superpixels, brightness, bias = prepared
     posterior = fit_labels(observations, search, n_segments, settings, executor)
-    # A number that the user has fixed is kept, even if a segment ends with no voxel.
     labels, marginals = label_by_brightness(
         posterior.marginals,
         brightness,
         superpixels.sites if superpixels else None,
-        keep_empty=bool(n_segments),
     )
     volumes = marginals.volumes()
     return Fit(

@@ -9,7 +9,7 @@ import numpy as np
 from napari_ihmrf.arrays import BoolArray, SiteArray
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.memory import check_memory
-from napari_ihmrf.model import tissue
+from napari_ihmrf.model import intensity_hyperparameters as hyper
 from napari_ihmrf.model.bias_field import BiasField
 from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.model.mean_field import mean_field_bytes
@@ -132,7 +132,7 @@ def _superpixels(lattice: Lattice, colours: SiteArray, count: int) -> "Superpixe
 
 def make_lattice(mask: BoolArray, subject: Subject, settings: Settings) -> Lattice:
     """The mask's, unless it cannot have the neighbours asked for, or would not fit in memory."""
-    falloff = tissue.FALLOFF if settings.model == "tissue" else 0.0
+    falloff = hyper.FALLOFF if settings.model == "tissue" else 0.0
     lattice = Lattice(mask, subject.grid.spacing, settings.connectivity, falloff)
     if settings.connectivity in (4, 8) and lattice.extent.min() > 1:
         raise InputError(

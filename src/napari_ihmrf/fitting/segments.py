@@ -50,7 +50,7 @@ def label_by_brightness(
     brightness: SiteArray,
     site_of_voxel: IntArray | None = None,
     *,
-    keep_empty: bool,
+    keep_empty: bool = False,
     n_named: int = 0,
 ) -> tuple[LabelArray, LabelledMarginals]:
     """Number the segments by the mean brightness of their voxels, and give each voxel's label.

@@ -22,3 +22,9 @@ class Posterior(NamedTuple):
     evidence: dict[int, float]
     trace: list[float]
     converged: bool
+
+    @property
+    def n_occupied(self) -> int:
+        """How many segments are the most probable at some site."""
+        segments = self.marginals.segments
+        return sum(k in segments for k in range(len(self.marginals.volumes)))

@@ -3,12 +3,8 @@
 import numpy as np
 
 from napari_ihmrf.arrays import IntArray, SiteArray
+from napari_ihmrf.model import intensity_hyperparameters as hyper
 
-# The maps also act through the neighbours' posteriors, so their direct weight is halved to avoid
-# counting them twice.
-_STRENGTH = 0.5
-# No map rules a segment out: this share of each segment's weight is the same everywhere.
-_FLOOR = 0.05
 _ITERATIONS = 30
 
 
@@ -25,5 +21,7 @@ def local_log_weights(maps: SiteArray, sites: IntArray, beliefs: SiteArray) -> S
         table *= (beliefs / (table @ sample + 1e-9)) @ sample.T + 1e-9
         table /= table.sum(axis=0)
     overall = beliefs.mean(axis=1, keepdims=True) + 1e-6
-    log_weights = np.log((table / overall) @ maps + np.float32(_FLOOR))
-    return np.asarray(np.float32(_STRENGTH) * (log_weights - log_weights.mean(axis=0)), np.float32)
+    log_weights = np.log((table / overall) @ maps + np.float32(hyper.MAP_FLOOR))
+    return np.asarray(
+        np.float32(hyper.MAP_STRENGTH) * (log_weights - log_weights.mean(axis=0)), np.float32
+    )

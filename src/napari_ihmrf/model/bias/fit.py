@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from napari_ihmrf.arrays import Array, FloatArray, IntArray
+from napari_ihmrf.model import intensity_hyperparameters as hyper
 from napari_ihmrf.model.bias_field import MAX_DEGREE, BiasField
 from napari_ihmrf.model.count.histogram import VoxelSample, make_histogram, resample
 from napari_ihmrf.model.count.mixture import Mixture
@@ -15,15 +16,8 @@ from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.model.standardise import SPREAD, StandardisedImage
 
 _SITES = 5000
-# The patches' weights are raised to this power, to keep the flattest.
-_FLATNESS = 4
-# What each coefficient must gain, in nats, and the prior SD of one of degree 1.
-_PENALTY = 6.0
-_PRIOR_SD = 0.04
 # Patches are paired within the cells of these grids in turn, given as cells along each axis.
 _PAIR_GRIDS = (12, 5, 2.5)
-# A pair that differs faster than this, in log intensity across the box, spans two classes.
-_STEEPEST = 1.0
 _PAIR_ITERATIONS = 3
 _CLASS_ITERATIONS = 8
 
@@ -35,7 +29,7 @@ class BiasFit:
         self, image: StandardisedImage[Lattice], patches: VoxelSample, min_degree: int
     ) -> None:
         lattice = image.graph
-        kept, weights = resample(patches.weights**_FLATNESS, _SITES)
+        kept, weights = resample(patches.weights**hyper.BIAS_FLATNESS, _SITES)
         sites, values = patches.sites[kept], patches.values[:, kept]
         self._patches = patches._replace(
             sites=sites, values=values, weights=weights.astype(np.float32)
@@ -117,7 +111,7 @@ class BiasFit:
         a, b = order[1:], order[:-1]
         distance = np.linalg.norm(self._positions[:, a] - self._positions[:, b], axis=0)
         level = (values[:, a] + values[:, b]) / 2 - self.field.zero[:, None]
-        reach = _STEEPEST * distance * level + 3 * self._patches.step[:, None]
+        reach = hyper.BIAS_STEEPEST * distance * level + 3 * self._patches.step[:, None]
         kept = (cell[a] == cell[b]) & (np.abs(values[:, a] - values[:, b]) <= reach).all(axis=0)
         return a[kept], b[kept]
 
@@ -174,9 +168,11 @@ def _simplest_fit(
     # The fit has used up some of the blocks' freedom.
     variance *= 1 + len(gram) / n_blocks
 
-    evidence = np.cumsum(np.bincount(degrees, scores**2 / 2 - _PENALTY * variance, MAX_DEGREE + 1))
+    evidence = np.cumsum(
+        np.bincount(degrees, scores**2 / 2 - hyper.BIAS_PENALTY * variance, MAX_DEGREE + 1)
+    )
     kept = degrees <= min_degree + np.argmax(evidence[min_degree:])
-    gram += variance * np.diag(np.square(degrees / _PRIOR_SD))
+    gram += variance * np.diag(np.square(degrees / hyper.BIAS_PRIOR_SD))
     coefficients = np.zeros(len(gram))
     coefficients[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], moments[kept])
     return coefficients

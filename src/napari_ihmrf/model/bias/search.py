@@ -28,14 +28,20 @@ def find_bias(
     from_pairs = starts[0].started_from_pairs(np.random.default_rng(settings.seed))
     if from_pairs.field.coefficients.any():
         starts.append(from_pairs)
+    axes = patches.principal_axes()
+    samples = [start.corrected() for start in starts]
     selections = [
-        ModelSelection(make_histogram(start.corrected()), settings.seed) for start in starts
+        ModelSelection(make_histogram(sample.projected(axes)), settings.seed) for sample in samples
     ]
     for _ in select_models(selections, settings.truncation, executor):
         report(_STAGE, 0.3)
     mixtures = [selection.best.mixture for selection in selections]
     best = int(np.argmax([_sharpness(mixture) for mixture in mixtures]))
-    for _ in starts[best].refine(mixtures[best]):
+    mixture, sample = mixtures[best], samples[best]
+    if len(axes) < len(sample.values):
+        mass = mixture.pure_responsibilities(axes @ sample.values) * sample.weights
+        mixture = mixture.described_by(make_histogram(sample).points, sample.values, mass)
+    for _ in starts[best].refine(mixture):
         report(_STAGE, 0.3)
 
     field = starts[best].field

@@ -5,18 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import Array, FloatArray, IntArray, SiteArray
+from napari_ihmrf.model import intensity_hyperparameters as hyper
 from napari_ihmrf.model.bias_field import BiasField
 from napari_ihmrf.model.count.mixture import WeightedValues
 from napari_ihmrf.model.gaussians import Noise
 from napari_ihmrf.model.standardise import SPREAD
 
-_OUTLIER_SHARE = 1e-3
 # Several channels cannot be binned, so they are resampled to this many points an independent site.
 _POINTS_PER_SITE = 2.75
 _FEWEST_POINTS = 2048
-# Mixtures are fitted as if to this many times the independent sites: with fewer, variational Bayes
-# prunes rare mixtures, and with more, the prior no longer steadies a class of a few sites.
-_FIT_MULTIPLE = 10
 
 
 class VoxelSample(NamedTuple):
@@ -37,6 +34,8 @@ class VoxelSample(NamedTuple):
     """The SD in each channel of the noise that averaging has taken out of the values."""
     is_noiseless: bool
     """Such an image has no bias field, and patch means would only blur its classes."""
+    is_smooth: bool
+    """Whether neighbours vary together too much for their noise to be independent."""
     has_mixtures: bool = True
     """Whether a site on a border holds a blend of two classes' values."""
 
@@ -47,6 +46,32 @@ class VoxelSample(NamedTuple):
             bias.correct(each, field) for each in (self.values, self.surroundings)
         )
         return self._replace(values=values, surroundings=surroundings)
+
+    def principal_axes(self) -> SiteArray:
+        """A row for each of the few directions in which neighbouring values vary together most.
+
+        The cost of a search grows with the square of the channels, and a few classes span only a
+        few of them. Features, which have no mixtures to fit, are all kept.
+        """
+        if len(self.values) <= hyper.MOST_AXES or not self.has_mixtures:
+            return np.eye(len(self.values), dtype=np.float32)
+        centred = self.values - self.values.mean(axis=1, keepdims=True)
+        products = centred @ self.surroundings.T
+        return np.linalg.eigh(products + products.T)[1].T[-hyper.MOST_AXES :].astype(np.float32)
+
+    def projected(self, axes: SiteArray) -> "VoxelSample":
+        """The sample with the rows of `axes` for channels."""
+        rounding, step, hidden_noise = (
+            np.sqrt(np.square(axes) @ np.square(each))
+            for each in (self.rounding, self.step, self.hidden_noise)
+        )
+        return self._replace(
+            values=axes @ self.values,
+            surroundings=axes @ self.surroundings,
+            rounding=rounding,
+            step=step,
+            hidden_noise=hidden_noise,
+        )
 
 
 class Histogram(NamedTuple):
@@ -79,9 +104,9 @@ def make_histogram(sample: VoxelSample) -> Histogram:
         points, surroundings = values[:, kept], sample.surroundings[:, kept]
 
     low, high = np.quantile(values[:, ::4], [0.001, 0.999], axis=1)
-    log_floor = np.log(_OUTLIER_SHARE) - np.log(np.maximum(high - low, SPREAD)).sum()
+    log_floor = np.log(hyper.OUTLIER_SHARE) - np.log(np.maximum(high - low, SPREAD)).sum()
     noise = Noise(np.maximum(sample.step, sample.rounding) ** 2 / 4, float(log_floor))
-    mass = mass * _FIT_MULTIPLE * sample.independent_sites / mass.sum()
+    mass = mass * hyper.FIT_MULTIPLE * sample.independent_sites / mass.sum()
     return Histogram(
         WeightedValues(
             np.ascontiguousarray(points, np.float32),

@@ -1,13 +1,15 @@
 """The partial-volume mixture of a histogram's values, fitted by variational Bayes with β = 0."""
 
+import copy
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from napari_ihmrf.arrays import FloatArray, SiteArray
+from napari_ihmrf.model import intensity_hyperparameters as hyper
 from napari_ihmrf.model import label_update
 from napari_ihmrf.model.gaussians import (
     Noise,
@@ -30,13 +32,6 @@ from napari_ihmrf.model.partial_volume import (
     state_log_weights,
 )
 from napari_ihmrf.model.stick_breaking import break_sticks, dirichlet_concentration
-
-# A pair has no mixtures of its own if going by way of a third class is at most this much longer:
-# the two shorter mixtures then give the same values.
-_DETOUR = 1.05
-# The classes' prior is vague: it weighs as this many sites for a covariance, and for a mean.
-_PRIOR_DOF = 3.0
-_PRIOR_MEAN_WEIGHT = 0.01
 
 
 class WeightedValues(NamedTuple):
@@ -82,13 +77,7 @@ class Mixture:
         counts = np.append(sizes, [0.4 * sizes[smaller] for _, smaller in pairs])
         counts *= points.weights.sum() / counts.sum()
         classes = make_classes(mean, covariance, counts[: len(mean)])
-        n_channels = mean.shape[1]
-        prior = NormalWishart(
-            np.zeros((1, n_channels)),
-            np.array([_PRIOR_MEAN_WEIGHT]),
-            np.array([_PRIOR_DOF + n_channels]),
-            np.empty((1, n_channels, n_channels)),
-        )
+        prior = _vague_prior(mean.shape[1])
         states = make_states(len(mean), pairs)
         return cls(points, classes, prior, pairs, states, counts, np.empty(0, np.float32), mismatch)
 
@@ -113,6 +102,35 @@ class Mixture:
             *arguments, self.log_densities, max_iterations, tolerance
         )
         return self
+
+    def tied_prior(self) -> NormalWishart:
+        """A copy of the classes' prior that holds firmly that they are equally noisy.
+
+        The likelihood barely tells a broad class from a narrow one with more mixtures beside it, so
+        the mean of a class with few pure sites would otherwise wander.
+        """
+        prior = copy.deepcopy(self.prior)
+        prior.dof[0] += hyper.NOISE_TIE * self.counts.sum()
+        return prior
+
+    def described_by(self, points: WeightedValues, values: SiteArray, mass: SiteArray) -> Self:
+        """The same classes as a mixture of other `points`, such as those of more channels.
+
+        `values` are like the points, and `mass` has the weight of each (columns) in each class.
+        """
+        mass = mass + np.float32(1e-9)
+        sizes = mass.sum(axis=1, dtype=float)
+        mean = mass @ values.T / sizes[:, None]
+        centred = (values - each[:, None].astype(np.float32) for each in mean)
+        scatter = np.array([(each * row) @ each.T for each, row in zip(centred, mass, strict=True)])
+        # A class may have fewer sites than channels, so it borrows as many from the others.
+        pooled = len(values) * scatter.sum(axis=0, dtype=float) / sizes.sum()
+        covariance = (scatter + pooled) / (sizes + len(values))[:, None, None]
+        covariance += np.diag(points.noise.resolution)
+        classes = make_classes(mean, covariance, self.classes.mean_weight)
+        prior = _vague_prior(len(values))
+        update_prior_covariance(prior, classes, points.noise.resolution)
+        return replace(self, points=points, classes=classes, prior=prior)
 
     def pure_responsibilities(self, values: SiteArray) -> SiteArray:
         """For each class and value, the probability of being pure in that class."""
@@ -140,13 +158,23 @@ class Mixture:
         return beliefs.probabilities[:-1], log_densities
 
 
+def _vague_prior(n_channels: int) -> NormalWishart:
+    """Its covariance is fitted."""
+    return NormalWishart(
+        np.zeros((1, n_channels)),
+        np.array([hyper.PRIOR_MEAN_WEIGHT]),
+        np.array([hyper.PRIOR_DOF + n_channels]),
+        np.eye(n_channels)[None].copy(),
+    )
+
+
 def adjacent_pairs(mean: FloatArray) -> list[Pair]:
     """The pairs of classes with no third class between them."""
     distance = np.linalg.norm(mean[:, None] - mean, axis=2)
     detour = distance + np.diag(np.full(len(mean), np.inf))
     shortest = (detour[:, None] + detour).min(axis=2)
     pairs = itertools.combinations(range(len(mean)), 2)
-    return [pair for pair in pairs if shortest[pair] >= _DETOUR * distance[pair]]
+    return [pair for pair in pairs if shortest[pair] >= (1 + hyper.DETOUR) * distance[pair]]
 
 
 @kernel

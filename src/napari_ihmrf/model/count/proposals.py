@@ -37,7 +37,7 @@ def best_of(proposals: list[Mixture], executor: Executor) -> Mixture:
 
 def single_class(points: WeightedValues) -> Mixture:
     """One class round all the points."""
-    return _equal_classes(points, 1)
+    return equal_classes(points, 1)
 
 
 def births(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
@@ -45,17 +45,30 @@ def births(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
     return [
         *(split(mixture, k) for k in broadest(mixture)[:2]),
         *_seeded(mixture, rng),
-        _equal_classes(mixture.points, len(mixture) + 1),
+        equal_classes(mixture.points, len(mixture) + 1),
     ]
 
 
 def deaths(mixture: Mixture) -> list[Mixture]:
-    """Remove each class in turn."""
+    """Merge the closest two classes, or delete the smallest."""
+    return [_merged(mixture), _without(mixture, int(mixture.sizes.argmin()))]
+
+
+def _without(mixture: Mixture, k: int) -> Mixture:
     parts = mixture.classes.mean, mixture.classes.covariance, mixture.sizes
-    return [
-        mixture.restarted(*(np.delete(part, k, axis=0) for part in parts))
-        for k in range(len(mixture))
-    ]
+    return mixture.restarted(*(np.delete(part, k, axis=0) for part in parts))
+
+
+def _merged(mixture: Mixture) -> Mixture:
+    mean, covariance, sizes = mixture.classes.mean, mixture.classes.covariance, mixture.sizes
+    distance = np.linalg.norm(mean[:, None] - mean, axis=2) + np.diag(np.full(len(mean), np.inf))
+    pair = list(np.unravel_index(distance.argmin(), distance.shape))
+    shares, others = sizes[pair] / sizes[pair].sum(), np.delete(np.arange(len(mean)), pair)
+    return mixture.restarted(
+        np.vstack([mean[others], shares @ mean[pair]]),
+        np.concatenate([covariance[others], [np.tensordot(shares, covariance[pair], 1)]]),
+        np.append(sizes[others], sizes[pair].sum()),
+    )
 
 
 def broadest(mixture: Mixture) -> IntArray:
@@ -102,7 +115,8 @@ def _seeded(mixture: Mixture, rng: np.random.Generator) -> list[Mixture]:
     return proposals
 
 
-def _equal_classes(points: WeightedValues, n_classes: int) -> Mixture:
+def equal_classes(points: WeightedValues, n_classes: int) -> Mixture:
+    """Classes of one covariance, from k-means."""
     values, weights, noise, _ = points
     mean, labels = kmeans(values, weights, n_classes, max_iterations=6)
     residual = values - mean[labels].T

@@ -7,6 +7,7 @@ that lie on a border, where a value says little about any one class.
 import numpy as np
 
 from napari_ihmrf.arrays import IntArray, SiteArray
+from napari_ihmrf.model import intensity_hyperparameters as hyper
 from napari_ihmrf.model.count.histogram import VoxelSample, spread_sites
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.lattice import Lattice
@@ -14,14 +15,6 @@ from napari_ihmrf.model.standardise import SPREAD, StandardisedImage
 
 _SITES = 65536
 _PATCH_SITES = 16384
-# Coarsening: however large the image, a sample counts as no more independent sites than this.
-_INDEPENDENT_SITES = 3000
-_INDEPENDENT_PATCHES = 600
-_INDEPENDENT_FEATURES = 500
-# Overlapping patches: about this many sites make one independent mean.
-_SITES_PER_PATCH = 6
-# A site's weight halves at this many times the typical roughness.
-_ROUGH = 2.0
 # An image with no more values than this, mostly equal to their neighbours, has no noise.
 _NOISELESS_LEVELS = 32
 
@@ -40,7 +33,7 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
     ramp = np.maximum(-(ahead * behind).sum(axis=1), 0).sum(axis=0)
     gradient = np.square((ahead - behind) / 2).sum(axis=(0, 1))
     noise = np.median(np.abs(steps[..., typical].mean(axis=0)), axis=1)
-    weights = _discount(ramp, _ROUGH * np.median(gradient[typical]))
+    weights = _discount(ramp, hyper.BORDER_ROUGHNESS * np.median(gradient[typical]))
     # The median neighbour, which a border on one side does not move.
     middle = np.sort(steps, axis=0)[len(ahead) - 1 : len(ahead) + 1].mean(axis=0)
     step = np.clip(noise / 2, SPREAD / 2000, SPREAD / 200).astype(float)
@@ -48,12 +41,15 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
     is_noiseless = (
         max(map(len, levels)) <= _NOISELESS_LEVELS and np.mean(steps[..., typical] == 0) > 0.5
     )
-    independent = _INDEPENDENT_SITES
+    # The turning point test: of independent values, two in three lie above or below both sides.
+    bends = ahead * behind
+    is_smooth = np.count_nonzero(bends > 0) <= hyper.FEWEST_TURNS * np.count_nonzero(bends)
+    independent = hyper.INDEPENDENT_SITES
     if image.are_features:
-        independent, weights = _INDEPENDENT_FEATURES, np.ones_like(weights)
+        independent, weights = hyper.INDEPENDENT_FEATURES, np.ones_like(weights)
         if isinstance(image.graph, Lattice):
             # Two textures blend over several pixels, and not along a straight line.
-            weights = _discount(gradient, _ROUGH * np.median(gradient))
+            weights = _discount(gradient, hyper.BORDER_ROUGHNESS * np.median(gradient))
     return VoxelSample(
         sites=sites,
         values=values,
@@ -64,6 +60,7 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
         step=np.maximum(step, 2 * image.least_sd),
         hidden_noise=0 * step,
         is_noiseless=bool(is_noiseless),
+        is_smooth=bool(is_smooth),
         has_mixtures=not image.are_features,
     )
 
@@ -81,8 +78,10 @@ def sample_patches(
         roughness += np.square(graph.patch_means(image.cells, beside)[0] - means).sum(axis=0)
     typical = np.quantile(roughness[_above_background(means)], 0.25)
     # The mean of a patch that is mostly outside the mask is noisier than the rest of its class.
-    weights = _discount(roughness, _ROUGH * typical) * coverage**4
-    independent = min(_INDEPENDENT_PATCHES, len(graph) * float(weights.mean()) / _SITES_PER_PATCH)
+    weights = _discount(roughness, hyper.BORDER_ROUGHNESS * typical) * coverage**4
+    independent = min(
+        hyper.INDEPENDENT_PATCHES, len(graph) * float(weights.mean()) / hyper.SITES_PER_PATCH
+    )
     noise = np.sqrt(np.average(np.square(image.cells[:, cells] - means), axis=1, weights=weights))
     return singles._replace(
         sites=sites,

@@ -8,19 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from napari_ihmrf.arrays import IntArray
+from napari_ihmrf.model import intensity_hyperparameters as hyper
 from napari_ihmrf.model.count.histogram import Histogram
 from napari_ihmrf.model.count.mixture import Mixture
 from napari_ihmrf.model.count.proposals import best_of, births, deaths, single_class
 from napari_ihmrf.model.kernels.executor import SERIAL, Executor
-
-# The search ends after this many candidates that have not raised the evidence.
-_PATIENCE = 2
-# Two classes are interleaved if the log density between them dips by less than this, and their
-# sites' neighbours differ by less than this share of what the sites themselves do.
-_VALLEY = 1.0
-_INTERLEAVED = 0.2
-# Classes whose means are closer than this many SD of a voxel's noise are not told apart.
-_RESOLVED = 0.8
 
 
 @dataclass
@@ -30,6 +22,10 @@ class Candidate:
     mixture: Mixture
     histogram: Histogram
     evidence: float
+    correlation: float = 1.0
+    """Of neighbours' residuals, if it was judged with the MRF."""
+    is_tied: bool = False
+    """Whether the classes were fitted under the MRF, and so under `Mixture.tied_prior`."""
 
     @cached_property
     def segment_of(self) -> IntArray:
@@ -47,20 +43,20 @@ class ModelSelection:
 
     def __init__(self, histogram: Histogram, seed: int) -> None:
         self.histogram, self._seed = histogram, seed
-        self._candidates = [self._score(best_of([single_class(histogram.points)], SERIAL))]
+        self.candidates = [self._score(best_of([single_class(histogram.points)], SERIAL))]
 
     def __len__(self) -> int:
-        return len(self._candidates)
+        return len(self.candidates)
 
     @property
     def n_past_best(self) -> int:
         """How many candidates have more classes than the best."""
-        return int(np.argmax([candidate.evidence for candidate in reversed(self._candidates)]))
+        return int(np.argmax([candidate.evidence for candidate in reversed(self.candidates)]))
 
     @property
     def best(self) -> Candidate:
         """The candidate with the most evidence."""
-        return self._candidates[-1 - self.n_past_best]
+        return self.candidates[-1 - self.n_past_best]
 
     @property
     def best_count(self) -> int:
@@ -74,48 +70,61 @@ class ModelSelection:
 
     def candidate(self, n_segments: int) -> Candidate:
         """The best mixture that has this many segments, up to the number of candidates."""
-        matches = [
-            candidate for candidate in self._candidates if candidate.n_segments == n_segments
-        ]
+        matches = [candidate for candidate in self.candidates if candidate.n_segments == n_segments]
         if matches:
             return max(matches, key=lambda candidate: candidate.evidence)
-        unjoined = replace(self._candidates[n_segments - 1])
+        unjoined = replace(self.candidates[n_segments - 1])
         unjoined.segment_of = np.arange(n_segments)
         return unjoined
 
     def add_component(self, executor: Executor) -> None:
         """Try one class more."""
         rng = np.random.default_rng([self._seed, len(self)])
-        self._candidates.append(
-            self._score(best_of(births(self._candidates[-1].mixture, rng), executor))
+        self.candidates.append(
+            self._score(best_of(births(self.candidates[-1].mixture, rng), executor))
         )
 
     def try_deletions(self, executor: Executor) -> None:
         """Refit each candidate from the next larger one, in case an early birth was a poor one."""
         best = len(self) - 1 - self.n_past_best
         for index in reversed(range(1, min(best + 2, len(self) - 1))):
-            smaller = self._score(best_of(deaths(self._candidates[index + 1].mixture), executor))
-            if smaller.evidence > self._candidates[index].evidence:
-                self._candidates[index] = smaller
+            smaller = self._score(best_of(deaths(self.candidates[index + 1].mixture), executor))
+            if smaller.evidence > self.candidates[index].evidence:
+                self.candidates[index] = smaller
             elif index <= best:
                 break
 
+    def replace_candidates(self, candidates: list[Candidate]) -> None:
+        """Keep the best of these for each number of classes."""
+        ranked = sorted(candidates, key=lambda each: (len(each.mixture), each.evidence))
+        self.candidates = list({len(each.mixture): each for each in ranked}.values())
+
     def _score(self, mixture: Mixture) -> Candidate:
-        """Scale the free energy to the number of independent sites, less a BIC penalty."""
-        n_sites, (values, weights, *_) = self.histogram.independent_sites, mixture.points
-        # As in BIC: a class has a mean, a spread, a weight and a weight of mixtures.
-        penalty = len(mixture) * (len(values) + 3) / 2 * np.log1p(n_sites)
-        evidence = mixture.free_energy * n_sites / weights.sum() - penalty
-        return Candidate(mixture, self.histogram, float(evidence))
+        return score(mixture, self.histogram)
+
+
+def score(
+    mixture: Mixture, histogram: Histogram, n_blocks: float = 0.0, block_likelihood: float = 0.0
+) -> Candidate:
+    """The coarsened evidence. Of the independent sites, `n_blocks` are judged given neighbours."""
+    alone = mixture.free_energy / mixture.points.weights.sum()
+    evidence = (histogram.independent_sites - n_blocks) * alone + n_blocks * block_likelihood
+    return Candidate(mixture, histogram, float(evidence - penalty(len(mixture), histogram)))
+
+
+def penalty(n_classes: int, histogram: Histogram) -> float:
+    """As in BIC: a class has a mean, a spread, a weight and a weight of mixtures."""
+    n_parameters = n_classes * (len(histogram.points.values) + 3)
+    return float(n_parameters / 2 * np.log1p(histogram.independent_sites))
 
 
 def select_models(
     selections: list[ModelSelection], max_segments: int, executor: Executor
 ) -> Iterator[None]:
     """Add a class to each in turn until its evidence stops rising. It yields after each round."""
-    largest = max_segments + _PATIENCE
+    largest = max_segments + hyper.PATIENCE
     while growing := [
-        each for each in selections if each.n_past_best < _PATIENCE and len(each) < largest
+        each for each in selections if each.n_past_best < hyper.PATIENCE and len(each) < largest
     ]:
         executor.map(lambda selection: selection.add_component(executor), growing)
         yield
@@ -140,8 +149,8 @@ def _join_indistinct(mixture: Mixture, histogram: Histogram) -> IntArray:
         difference, spread = features[a] - features[b], covariance[a] + covariance[b]
         own, neighbours = np.sqrt(np.sum(difference * np.linalg.solve(spread, difference), axis=0))
         valley = min(height[a, a], height[b, b]) - height[a, b]
-        interleaved = valley < _VALLEY and neighbours < _INTERLEAVED * max(own, 1)
-        unresolved = np.all(np.abs(mean[a] - mean[b]) < _RESOLVED * histogram.hidden_noise)
+        interleaved = valley < hyper.VALLEY and neighbours < hyper.INTERLEAVED * max(own, 1)
+        unresolved = np.all(np.abs(mean[a] - mean[b]) < hyper.RESOLVED * histogram.hidden_noise)
         if interleaved or unresolved:
             segment_of[segment_of == segment_of[b]] = segment_of[a]
     return np.unique(segment_of, return_inverse=True)[1]

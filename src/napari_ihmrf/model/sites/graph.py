@@ -59,6 +59,12 @@ class Graph(ABC):
         runs = np.searchsorted(self._first_sites, sites, "right") - 1
         return np.asarray(self._starts[runs] + sites - self._first_sites[runs])
 
+    def sites_of(self, cells: IntArray) -> IntArray:
+        """The inverse of `cells_of`."""
+        order = np.argsort(self._starts)
+        runs = order[np.searchsorted(self._starts[order], cells, "right") - 1]
+        return np.asarray(self._first_sites[runs] + cells - self._starts[runs])
+
     def some_cells(self, at_most: int) -> IntArray:
         """Those of evenly spaced sites."""
         return self.cells_of(np.arange(0, len(self), len(self) // at_most + 1))
@@ -82,6 +88,13 @@ class Graph(ABC):
     @abstractmethod
     def beside(self, cells: IntArray) -> list[IntArray]:
         """Some neighbours of each cell, in opposite pairs. A cell stands in for any it lacks."""
+
+    @abstractmethod
+    def neighbours_of(self, cells: IntArray) -> tuple[IntArray, SiteArray]:
+        """Rows of each cell's neighbours in the MRF, and of their weights.
+
+        A cell stands in, with a weight of 0, for any that it lacks.
+        """
 
     @abstractmethod
     def patch_means(self, channels: SiteArray, cells: IntArray) -> tuple[SiteArray, SiteArray]:

@@ -78,6 +78,8 @@ class Lattice(Graph):
 
         weights = neighbour_weights(self.spacing, connectivity, falloff)
         self.links = Links(weights[1:, 1:, 1:].astype(np.float32).ravel(), self.strides)
+        steps = (np.argwhere(weights) - 1) @ self.strides
+        self._stencil = steps[:, None], weights[weights > 0, None].astype(np.float32)
         self.degree = float(weights.sum())
         self._patch = self._patch_offsets()
         self.patch_size = len(self._patch)
@@ -138,14 +140,19 @@ class Lattice(Graph):
         """The indices of cells in the image, one row for each cell."""
         lengths = [part.stop - part.start for part in reversed(self.bounds)]
         in_box = np.ravel_multi_index(tuple(self.positions(cells)), tuple(self.extent))
-        return np.transpose(np.unravel_index(in_box, lengths)[::-1]) + [
-            s.start for s in self.bounds
-        ]
+        corner = [part.start for part in self.bounds]
+        return np.asarray(np.transpose(np.unravel_index(in_box, lengths)[::-1]) + corner)
 
     def beside(self, cells: IntArray) -> list[IntArray]:
         """The neighbours across the two faces along each axis."""
         moved = (cells + sign * stride for stride in self.strides if stride for sign in (1, -1))
         return [np.where(self.inside[each], each, cells) for each in moved]
+
+    def neighbours_of(self, cells: IntArray) -> tuple[IntArray, SiteArray]:
+        """See `Graph`."""
+        steps, weights = self._stencil
+        is_site = self.inside[cells + steps]
+        return cells + steps * is_site, weights * is_site
 
     def patch_means(self, channels: SiteArray, cells: IntArray) -> tuple[SiteArray, SiteArray]:
         """See `Graph`."""

@@ -9,6 +9,9 @@ from napari_ihmrf.model.kernels.executor import SERIAL, Executor
 from napari_ihmrf.model.sites.graph import Graph
 from napari_ihmrf.model.sites.links import LONGEST_RUN, Links
 
+# As many as a voxel has.
+_MOST_NEIGHBOURS = 26
+
 
 class SparseGraph(Graph):
     """The nodes of a graph, ordered by colour. Each cell is a site."""
@@ -41,6 +44,16 @@ class SparseGraph(Graph):
         return [
             np.where(counts, padded[first[cells] + counts * n // 4], cells) for n in (0, 2, 1, 3)
         ]
+
+    def neighbours_of(self, cells: IntArray) -> tuple[IntArray, SiteArray]:
+        """See `Graph`. An even sample stands for the neighbours of a hub."""
+        first = self.links.first[cells]
+        counts = self.links.first[cells + 1] - first
+        rows = np.arange(min(counts.max(), _MOST_NEIGHBOURS))[:, None]
+        stride = np.maximum(counts / _MOST_NEIGHBOURS, 1)
+        edges = first + (np.minimum(rows, counts - 1) * stride).astype(int)
+        weights = (self.links.weights[edges] * stride * (rows < counts)).astype(np.float32)
+        return np.where(rows < counts, self.links.neighbours[edges], cells), weights
 
     def patch_means(self, channels: SiteArray, cells: IntArray) -> tuple[SiteArray, SiteArray]:
         """A patch is a cell and its neighbours, whatever their weights."""
