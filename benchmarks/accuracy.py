@@ -1,6 +1,7 @@
-"""Accuracy with the defaults: `python -m benchmarks.accuracy [SECTION ...]`."""
+"""Accuracy without the atlas: `python -m benchmarks.accuracy [SECTION ...]`."""
 
 import argparse
+import itertools
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -12,12 +13,15 @@ from benchmarks import datasets
 from benchmarks.datasets import Scan, lesion_dice, tissue_dice
 from napari_ihmrf import Segmentation, segment_volume
 from napari_ihmrf.phantoms import make_phantom
+from napari_ihmrf.resources import usable_cores
 
 N_PHANTOMS = 240
+N_FINE = 100
 
 
 def segment(scan: Scan, **settings) -> Segmentation:
-    """Segment a scan inside its mask."""
+    """Segment a scan inside its mask, without the atlas unless `priors` asks for it."""
+    settings = {"priors": None} | settings
     return segment_volume(scan.channels, mask=scan.mask, spacing=scan.spacing, **settings)
 
 
@@ -33,6 +37,7 @@ def tissues() -> None:
     sets = {
         "IBSR": ibsr,
         "IBSR, 40% field": [scan.biased(seed) for seed, scan in enumerate(ibsr)],
+        "MICCAI": [scan.cropped() for scan in datasets.miccai()],
         "BrainWeb": [brainweb],
         "BrainWeb, 40% field": [brainweb.biased(seed) for seed in range(8)],
         "MRBrainS": list(datasets.mrbrains()),
@@ -99,17 +104,65 @@ def stability() -> None:
         print(f"{scan.name:18} {counts} {margins.round(1)}")
 
 
+def seeds() -> None:
+    """The count of each brain under ten seeds."""
+    brains = (
+        *datasets.miccai(),
+        *datasets.ibsr(),
+        datasets.brainweb(),
+        *datasets.unlabelled_brains(),
+    )
+    for scan in map(Scan.cropped, brains):
+        counts = [segment(scan, seed=seed).n_segments for seed in range(10)]
+        print(f"{scan.name:18}", *counts, flush=True)
+
+
+def published() -> None:
+    """The published models on brains. Each segment takes its commonest tissue."""
+    scans = [scan.cropped() for scan in (datasets.brainweb(), *datasets.miccai())]
+    for model, scan in itertools.product(("ihmrf", "dp-potts"), scans):
+        result = segment(scan, model=model)
+        dice = tissue_dice(datasets.commonest_tissues(result.labels, scan), scan)
+        print(
+            f"{model:9}{scan.name:10} {result.n_segments} segments, Dice {dice.round(3)}, "
+            f"{len(result.trace)} sweeps, converged: {result.converged}",
+            flush=True,
+        )
+
+
+def _fine_count(seed: int) -> int:
+    return segment(datasets.fine_phantom(**datasets.fine_recipe(seed)), threads=1).n_segments
+
+
+def fine(first_seed: int = 0) -> None:
+    """The count on phantoms whose blobs and layers are 2 to 6 voxels across."""
+    recipes = [datasets.fine_recipe(first_seed + i) for i in range(N_FINE)]
+    with ProcessPoolExecutor(usable_cores()) as pool:
+        counts = list(pool.map(_fine_count, [recipe["seed"] for recipe in recipes]))
+    wrong = [
+        (n, recipe) for n, recipe in zip(counts, recipes, strict=True) if n != recipe["n_classes"]
+    ]
+    for count, recipe in wrong:
+        print(f"  {count} segments: {recipe}")
+    print(f"Exact count on {N_FINE - len(wrong)} of {N_FINE}")
+
+
+def fine_held_out() -> None:
+    """The same, on phantoms that no setting was chosen on."""
+    fine(1000)
+
+
 def _phantom(seed: int) -> tuple[dict, int, float, np.ndarray]:
     recipe = datasets.phantom_recipe(seed)
     phantom = make_phantom(**recipe)
-    result, inside = segment_volume(phantom.channels, threads=1), phantom.labels > 0
+    result, inside = segment_volume(phantom.channels, priors=None, threads=1), phantom.labels > 0
     right = np.mean(result.labels[inside] == phantom.labels[inside])
     return recipe, result.n_segments, right, calibration(result, phantom.labels)
 
 
 def phantoms(first_seed: int = 0) -> None:
     """The count and the labels on phantoms."""
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(usable_cores()) as pool:
         rows = list(pool.map(_phantom, range(first_seed, first_seed + N_PHANTOMS)))
     exact = [row for row in rows if row[1] == row[0]["n_classes"]]
     sharp = [row for row in rows if row[0]["separation"] >= 2 and not row[0]["blur"]]
@@ -138,7 +191,7 @@ def rare() -> None:
     found = []
     for seed in range(20):
         phantom = datasets.rare_class_phantom([(160, 160), (56, 56, 56)][seed % 2], seed)
-        result = segment_volume(phantom.image)
+        result = segment_volume(phantom.image, priors=None)
         found.append(
             result.n_segments == 4 and datasets.dice(result.labels == 4, phantom.labels == 4) > 0.9
         )
@@ -162,13 +215,17 @@ def _scikit_learn_counts(seed: int) -> tuple[bool, bool]:
 
 def scikit_learn() -> None:
     """The same phantoms, counted by scikit-learn from 3,000 of their voxels."""
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(usable_cores()) as pool:
         exact = np.mean(list(pool.map(_scikit_learn_counts, range(N_PHANTOMS))), axis=0)
     print(f"Exact count: DP mixture (weights over 1%) {exact[0]:.1%}, BIC {exact[1]:.1%}")
 
 
 SECTIONS = {
-    f.__name__: f for f in (tissues, lesions, stability, phantoms, held_out, rare, scikit_learn)
+    section.__name__: section
+    for section in (
+        *(tissues, lesions, stability, seeds, published),
+        *(phantoms, held_out, fine, fine_held_out, rare, scikit_learn),
+    )
 }
 
 if __name__ == "__main__":

@@ -166,7 +166,7 @@ def test_any_small_array_gives_a_sound_result_or_an_input_error(
         return
     result = segment_volume(channels, mask=mask, model=model, n_segments=n_segments, max_sweeps=20)
     np.testing.assert_array_equal(result.labels > 0, mask)
-    assert result.labels.max() <= result.n_segments == (n_segments or result.labels.max())
+    assert len(np.unique(result.labels[mask])) == result.n_segments <= (n_segments or 16)
     for beliefs in result.probabilities, result.fractions:
         np.testing.assert_allclose(beliefs.sum(axis=0), mask, atol=1e-5)
     assert np.isfinite(result.corrected).all()

@@ -71,7 +71,7 @@ def segment_volume(
         not moved. `False` leaves each where its header puts it.
     model : {"tissue", "ihmrf", "dp-potts"}, default "tissue"
         "tissue" models partial volume and a bias field. "ihmrf" and "dp-potts" are the published
-        models [1]_ [2]_, which keep too many or too few classes on real scans.
+        models [1]_ [2]_, which cut a real scan's tissues into several bands.
     n_segments : int or None, default None
         Fixes the number of segments, from 1 to 100. `None` infers it.
     max_segments : int or None, default None
@@ -80,7 +80,7 @@ def segment_volume(
         A voxel's neighbours in the MRF: 4 or 8 in 2D, and 6, 18 or 26 in 3D. `None` means the most.
     beta : float or "auto", default "auto"
         The strength of the MRF, from 0 up, in nats per neighbour of weight 1. "auto" estimates it,
-        except for "ihmrf", where it is 1.
+        up to a ceiling that brains reach. For "ihmrf" it is 1, except in a volume.
     bias_field : {"auto", True, False}, default "auto"
         Whether to fit a smooth multiplicative bias field. "auto" does so for "tissue", where the
         scan gives evidence of one.

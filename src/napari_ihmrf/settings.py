@@ -56,7 +56,7 @@ class Settings:
         not moved. `False` leaves each where its header puts it.
     model : {"tissue", "ihmrf", "dp-potts"}, default "tissue"
         "tissue" models partial volume and a bias field. "ihmrf" and "dp-potts" are the published
-        models, which keep too many or too few classes on real scans.
+        models, which cut a real scan's tissues into several bands.
     n_segments : int or None, default None
         Fixes the number of segments, from 1 to 100. `None` infers it.
     max_segments : int or None, default None
@@ -65,7 +65,7 @@ class Settings:
         A voxel's neighbours in the MRF: 4 or 8 in 2D, and 6, 18 or 26 in 3D. `None` means the most.
     beta : float or "auto", default "auto"
         The strength of the MRF, from 0 up, in nats per neighbour of weight 1. "auto" estimates it,
-        except for "ihmrf", where it is 1.
+        up to a ceiling that brains reach. For "ihmrf" it is 1, except in a volume.
     bias_field : {"auto", True, False}, default "auto"
         Whether to fit a smooth multiplicative bias field. "auto" does so for "tissue", where the
         scan gives evidence of one.
@@ -109,7 +109,7 @@ class Settings:
     model: Model = _setting(
         "tissue",
         "'tissue' models partial volume and a bias field. 'ihmrf' and 'dp-potts' are the "
-        "published models, which keep too many or too few classes on real scans.",
+        "published models, which cut a real scan's tissues into several bands.",
         choices=("tissue", "ihmrf", "dp-potts"),
     )
     n_segments: int | None = _setting(
@@ -128,7 +128,7 @@ class Settings:
     beta: float | Literal["auto"] = _setting(
         "auto",
         "The strength of the MRF: how much neighbours favour the same segment, from 0 up. "
-        "'auto' estimates it, except for 'ihmrf', where it is 1.",
+        "'auto' estimates it, up to a ceiling. For 'ihmrf' it is 1, except in a volume.",
     )
     bias_field: bool | Literal["auto"] = _setting(
         "auto",

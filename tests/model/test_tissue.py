@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -24,9 +23,9 @@ def test_varied_phantoms_are_counted_and_labelled(seed):
 def test_the_mrf_finds_thin_classes_that_no_histogram_shows(seed):
     recipe = datasets.fine_recipe(seed)
     scan = datasets.fine_phantom(**recipe)
-    result = by_intensity(scan)
+    result = accuracy.segment(scan)
     assert result.n_segments == max(result.evidence, key=result.evidence.get) == recipe["n_classes"]
-    assert by_intensity(scan, beta=0).n_segments < recipe["n_classes"]
+    assert accuracy.segment(scan, beta=0).n_segments < recipe["n_classes"]
 
 
 def test_a_smooth_ramp_is_not_cut_into_bands_by_the_mrf():
@@ -132,9 +131,6 @@ def test_meeting_the_truncation_warns(phantom):
         assert segment_volume(phantom.image, max_segments=2).n_segments == 2
 
 
-by_intensity = partial(accuracy.segment, priors=None)
-
-
 @pytest.mark.usefixtures("data")
 class TestPublicScans:
     def test_ibsr(self):
@@ -150,7 +146,7 @@ class TestPublicScans:
 
     def test_brainweb_with_and_without_a_field(self):
         scan = datasets.brainweb()
-        plain, biased = by_intensity(scan), by_intensity(scan.biased(0))
+        plain, biased = accuracy.segment(scan), accuracy.segment(scan.biased(0))
         dice = datasets.tissue_dice(plain.labels, scan)
         assert np.all(dice >= [0.925, 0.91, 0.92])
         assert datasets.tissue_dice(biased.labels, scan) == pytest.approx(dice, abs=0.01)
@@ -167,10 +163,10 @@ class TestPublicScans:
     def test_the_count_survives_what_should_not_matter(self):
         scan = datasets.unlabelled_brains()[1].cropped()
         results = (
-            by_intensity(scan, seed=1),
-            by_intensity(scan, max_segments=32),
-            by_intensity(replace(scan, channels=[scan.channels[0] * 1e-3])),
-            by_intensity(accuracy.doubled(scan)),
+            accuracy.segment(scan, seed=1),
+            accuracy.segment(scan, max_segments=32),
+            accuracy.segment(replace(scan, channels=[scan.channels[0] * 1e-3])),
+            accuracy.segment(accuracy.doubled(scan)),
         )
         assert [result.n_segments for result in results] == [3] * 4
 

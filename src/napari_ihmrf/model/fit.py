@@ -40,8 +40,10 @@ def fit_labels(
         count = n_segments or min(best, most)
         posterior = fit_tissue(observations, search, count, settings, executor)
     warn_if_unsettled(posterior.converged, settings)
-    n_occupied = posterior.n_occupied if n_segments else 0
-    if n_segments and n_occupied < n_segments:
-        message = f"Only {n_occupied} of the {n_segments} segments kept any voxel. Lower beta."
+    if n_segments and (n_occupied := posterior.n_occupied) < n_segments:
+        message = (
+            f"Only {n_occupied} of the {n_segments} segments kept any voxel, and the others are "
+            "left out. Ask for fewer, or lower beta."
+        )
         warn(message, ConvergenceWarning)
     return posterior
