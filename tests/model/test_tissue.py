@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +17,36 @@ def test_varied_phantoms_are_counted_and_labelled(seed):
     assert result.n_segments == recipe["n_classes"]
     if recipe["separation"] >= 2 and not recipe["blur"]:
         assert np.mean((result.labels == phantom.labels)[phantom.labels > 0]) > 0.97
+
+
+@pytest.mark.parametrize("seed", [1, 7, 12, 72])
+def test_the_mrf_finds_thin_classes_that_no_histogram_shows(seed):
+    recipe = datasets.fine_recipe(seed)
+    scan = datasets.fine_phantom(**recipe)
+    result = accuracy.segment(scan)
+    assert result.n_segments == max(result.evidence, key=result.evidence.get) == recipe["n_classes"]
+    assert accuracy.segment(scan, beta=0).n_segments < recipe["n_classes"]
+
+
+def test_a_smooth_ramp_is_not_cut_into_bands_by_the_mrf():
+    noise = np.random.default_rng(0).normal(size=(128, 128))
+    image = 100 + noise + 4 * ndimage.gaussian_filter(noise[::-1], 3) / 0.094
+    assert segment_volume(image).n_segments <= 2
+
+
+@pytest.mark.parametrize("seed", [1, 2, 11, 12])
+def test_the_free_energy_rises(seed):
+    trace = segment_volume(make_phantom(**datasets.phantom_recipe(seed)).channels).trace
+    assert len(trace) > 1
+    assert np.diff(trace).min() > -1e-4
+
+
+def test_classes_are_found_among_many_channels_of_noise():
+    phantom = make_phantom((24, 24, 24), layout="blobs", n_channels=2, separation=5)
+    noise = np.random.default_rng(0).normal(100, 5, (30, 24, 24, 24))
+    result = segment_volume([*phantom.channels, *noise])
+    assert np.mean(result.labels == phantom.labels) > 0.98
+    assert np.sort(result.parameters.means[:, 0]) == pytest.approx(phantom.means[:, 0], abs=1)
 
 
 @pytest.mark.parametrize("side", [32, 64, 160])
@@ -102,9 +131,6 @@ def test_meeting_the_truncation_warns(phantom):
         assert segment_volume(phantom.image, max_segments=2).n_segments == 2
 
 
-by_intensity = partial(accuracy.segment, priors=None)
-
-
 @pytest.mark.usefixtures("data")
 class TestPublicScans:
     def test_ibsr(self):
@@ -120,7 +146,7 @@ class TestPublicScans:
 
     def test_brainweb_with_and_without_a_field(self):
         scan = datasets.brainweb()
-        plain, biased = by_intensity(scan), by_intensity(scan.biased(0))
+        plain, biased = accuracy.segment(scan), accuracy.segment(scan.biased(0))
         dice = datasets.tissue_dice(plain.labels, scan)
         assert np.all(dice >= [0.925, 0.91, 0.92])
         assert datasets.tissue_dice(biased.labels, scan) == pytest.approx(dice, abs=0.01)
@@ -137,10 +163,10 @@ class TestPublicScans:
     def test_the_count_survives_what_should_not_matter(self):
         scan = datasets.unlabelled_brains()[1].cropped()
         results = (
-            by_intensity(scan, seed=1),
-            by_intensity(scan, max_segments=32),
-            by_intensity(replace(scan, channels=[scan.channels[0] * 1e-3])),
-            by_intensity(accuracy.doubled(scan)),
+            accuracy.segment(scan, seed=1),
+            accuracy.segment(scan, max_segments=32),
+            accuracy.segment(replace(scan, channels=[scan.channels[0] * 1e-3])),
+            accuracy.segment(accuracy.doubled(scan)),
         )
         assert [result.n_segments for result in results] == [3] * 4
 

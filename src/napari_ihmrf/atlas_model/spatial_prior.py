@@ -49,10 +49,8 @@ class SpatialPrior(NamedTuple):
         grey = priors[GM] + priors[atlas.NUCLEI].sum(axis=0) + priors[AtlasClass.CHOROID_PLEXUS]
         not_grey = np.maximum(1 - grey, 0)
         priors[ATYPICAL] *= not_grey ** np.float32(hyper.LESION_DEPTH)
-        gain = np.float32(hyper.ATYPICAL_ANYWHERE)
-        if self.atypical:
-            gain = gain + self.atypical.at(places)[:, 0]
-        priors[ATYPICAL] += gain * brain
+        gain = self.atypical.at(places)[:, 0] if self.atypical else 0
+        priors[ATYPICAL] += (gain + np.float32(hyper.ATYPICAL_ANYWHERE)) * brain
         if self.masses:
             priors[MASS] = priors[ATYPICAL] * self.masses.at(places)[:, 0]
             priors[ATYPICAL] -= priors[MASS]
