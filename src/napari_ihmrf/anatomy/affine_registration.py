@@ -44,8 +44,8 @@ _FACE_MM = 53
 _LEAST_IN_VIEW = 0.3
 # A step is taken with the histograms held still, which makes it too short by about this much.
 _OVER_RELAXATION = 1.6
-# With this score for its anatomy, a fit need not be compared with other orientations.
-_SURELY_A_BRAIN = 0.08
+# With this score, and no more stretch than heads have, a fit ends the search.
+_SURELY_A_BRAIN, _MOST_STRETCH = 0.035, 1.3
 
 _UPRIGHT = [euler2mat(x=pitch) for pitch in _PITCHES]
 # The atlas is symmetric, so the 24 rotations of a cube also serve a mirrored scan.
@@ -87,25 +87,22 @@ def find_brain(
     content: BoolArray,
     affine: FloatArray,
     executor: Executor,
-    *,
-    oriented: bool,
 ) -> FloatArray | None:
     """The matrix from a 3D image's indices to the atlas's millimetres, if it shows a human brain.
 
-    `content` is all but the padding. If the image is `oriented`, its header is believed first.
+    `content` is all but the padding. The header's orientation is tried first, and then all others.
     """
-    best, most = None, hyper.LEAST_ANATOMY
-    searches = [_UPRIGHT, _ANY_WAY_UP] if oriented else [_ANY_WAY_UP]
+    best, most = None, hyper.LEAST_BRAIN_SCORE
     # Further channels seldom show a brain that the first two do not.
     for channel in channels[:2]:
         if (thumbnail := _thumbnail(channel, content, affine)) is None:
             continue
-        for rotations in searches:
+        for rotations in _UPRIGHT, _ANY_WAY_UP:
             fit = _register(thumbnail, rotations, executor)
-            if fit and fit.information > hyper.LEAST_INFORMATION and fit.anatomy > most:
-                best, most = fit.to_atlas @ affine, fit.anatomy
-            if most > _SURELY_A_BRAIN:
-                return best
+            if fit and (score := fit.information * fit.anatomy) > most:
+                best, most = fit.to_atlas @ affine, score
+                if most > _SURELY_A_BRAIN and np.linalg.cond(fit.to_atlas[:3, :3]) < _MOST_STRETCH:
+                    return best
     return best
 
 
@@ -168,7 +165,7 @@ def _register(
     sigma = 2.5 * min(size, 1) / voxel_sizes(thumbnail.affine)
     blurred = thumbnail._replace(values=gaussian_filter(thumbnail.values, sigma, truncate=2.5))
     centroid = foreground.mean(axis=0, keepdims=True)
-    breadth = 1 if rotations is _UPRIGHT else 3
+    breadth = 1 if rotations is _UPRIGHT else 5
 
     def best_of(guesses: list[tuple[float, FloatArray]], *, is_stripped: bool) -> AffineFit:
         fits = [
@@ -339,7 +336,7 @@ def _anatomy_score(thumbnail: _Thumbnail, to_atlas: FloatArray) -> float:
     smooth = np.column_stack([*shading, np.vander(atlas.depth().at(points)[:, 0] / 40, 5)])
     tissues = (atlas.class_probabilities("medium", points) @ _GROUPS)[:, :3]
     # Clipped, so that a tumour does not make most of the variance.
-    values = values.clip(*np.quantile(values, [0.03, 0.9]))
+    values = values.clip(*np.quantile(values, [0.002, 0.92]))
     without, with_tissues = (
         np.square(values - design @ np.linalg.lstsq(design, values)[0]).sum()
         for design in (smooth, np.column_stack([smooth, tissues]))

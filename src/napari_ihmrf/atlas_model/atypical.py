@@ -56,13 +56,13 @@ def with_masses_apart(
     """
     masses, components = _find_masses(sample, voxels), components.with_masses()
     in_mass = masses.at(sample.places) if masses else np.float32(0)
-    evidence = _evidence(
-        sample, np.hstack([voxels.atypical * (1 - in_mass), voxels.atypical * in_mass])
-    )
-    means, is_mass = components.gaussians.mean, components.class_of[N_NORMAL:] == MASS
-    kept = np.flatnonzero(
-        (evidence > 0) & (is_mass | contrasts.could_be_lesion(means[N_NORMAL:], means))
-    )
+    parts = np.hstack([voxels.atypical * (1 - in_mass), voxels.atypical * in_mass])
+    evidence, means = _evidence(sample, parts), components.gaussians.mean
+    # The rest of a mass takes over the voxels of a part that is too small to be worth a segment.
+    is_large = parts.sum(axis=0) * sample.voxel_mm3 > 1000 * hyper.MASS_ML / 2
+    is_lesion = contrasts.could_be_lesion(means[N_NORMAL:], means)
+    is_mass = components.class_of[N_NORMAL:] == MASS
+    kept = np.flatnonzero((evidence > 0) & np.where(is_mass, is_large, is_lesion))
     return components.keeping((N_NORMAL + kept).tolist()), masses, evidence[kept]
 
 

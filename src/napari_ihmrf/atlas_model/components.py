@@ -159,7 +159,18 @@ class Components(NamedTuple):
 
 
 def with_shared_gaussians(posterior: NormalWishart) -> NormalWishart:
-    """All CSF has the ventricles' Gaussian, and hypointense WM has that of GM."""
+    """All CSF has the ventricles' Gaussian, and hypointense WM has that of GM.
+
+    Beside a T1, the other channels are often blurred, so that their sulci are never pure CSF. The
+    outer CSF then has its own Gaussian in those, and they cannot overrule the T1.
+    """
     source = np.arange(len(posterior.mean))
     source[[AtlasClass.OUTER_CSF, AtlasClass.WM_HYPOINTENSITIES]] = CSF, GM
-    return NormalWishart(*(each[source] for each in posterior))
+    shared = NormalWishart(*(each[source] for each in posterior))
+    is_t1 = contrasts.is_t1_weighted(posterior.mean)
+    if is_t1.any():
+        outer, free = AtlasClass.OUTER_CSF, np.flatnonzero(~is_t1)
+        shared.mean[outer, free] = posterior.mean[outer, free]
+        shared.covariance[outer] *= np.outer(is_t1, is_t1)
+        shared.covariance[outer, free, free] = posterior.covariance[outer, free, free]
+    return shared

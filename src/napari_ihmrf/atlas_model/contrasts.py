@@ -13,8 +13,12 @@ from napari_ihmrf.model import hyperparameters as hyper
 
 
 def is_t1_weighted(means: FloatArray) -> BoolArray:
-    """For each channel, whether GM is clearly darker than WM."""
-    return np.asarray(means[GM] < hyper.T1_CONTRAST * means[WM])
+    """For each channel, whether GM is clearly darker than WM, and the pallidum is not darker still.
+
+    In thick FLAIR slices CSF can darken the cortex as much, but iron darkens the pallidum more.
+    """
+    is_grey_darker = means[GM] < hyper.T1_CONTRAST * means[WM]
+    return np.asarray(is_grey_darker & (means[AtlasClass.PALLIDUM] > means[GM]))
 
 
 def hyperintense_limits(means: FloatArray) -> FloatArray:

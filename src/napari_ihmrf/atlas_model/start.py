@@ -35,10 +35,11 @@ def first_components(values: SiteArray, priors: SiteArray, rounding: FloatArray)
     means = np.array(
         [quantile(t, share, is_solid | (t >= AtlasClass.SKULL)) for t, share in NORMAL_COMPONENTS]
     )
-    means[CSF] = csf
+    means[CSF], means[AtlasClass.OUTER_CSF] = csf, (3 * csf + grey) / 4
     spread = (quantile(WM, 0.75, is_solid) - quantile(WM, 0.25, is_solid)) / _IQR_PER_SD
     covariances = np.array([np.diag(spread**2 + _LEAST_SD**2)] * len(means))
     covariances[class_of >= AtlasClass.SKULL] = _EXTRACRANIAL_SD**2 * np.eye(len(values))
+    covariances[AtlasClass.OUTER_CSF] += np.diag(np.square((grey - csf) / 4))
     counts = np.full(len(means), 1000.0)
     # Each further channel spreads the outliers over a range of about 2.
     log_floor = np.log(hyper.OUTLIER_DENSITY) - np.log(2) * (len(values) - 1)

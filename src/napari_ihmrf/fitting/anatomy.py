@@ -75,7 +75,7 @@ def _find_and_fit(
     grid = subject.grid
     # A header may give a template's scale in its affine, and the true one as its voxel size.
     affine = rescale_affine(grid.affine, grid.shape, grid.spacing)
-    to_atlas = find_brain(subject.channels, content, affine, executor, oriented=grid.oriented)
+    to_atlas = find_brain(subject.channels, content, affine, executor)
     if to_atlas is None:
         return None
     return fit_head(

@@ -25,12 +25,9 @@ STAGES = (
 )
 """Coarse to fine, so that the large displacements are found first, and cheaply."""
 
-# Whether there is a brain.
-
-LEAST_INFORMATION = 0.2
-"""The mutual information with the atlas, in nats. Real scans give 0.3 or more."""
-LEAST_ANATOMY = 0.03
-"""The share of the variance within the brain that its tissues explain. Real scans give 0.06."""
+LEAST_BRAIN_SCORE = 0.018
+"""The mutual information with the atlas, times the share of the variance within the brain that its
+tissues explain. Real scans give 0.04 or more, and other objects of a brain's shape 0.012 or less."""
 
 # The deformation.
 
@@ -98,7 +95,7 @@ ATYPICAL_ANYWHERE = 1e-4
 """Its prior throughout the brain."""
 ATYPICAL_COHERENCE = 2.0
 """What that gains among atypical voxels, so that a tumour is filled in and a speck is not."""
-ATYPICAL_DISTANCE = 2.5
+ATYPICAL_DISTANCE = 1.5
 """How many SD of noise a component must lie from every other, and from normal mixtures."""
 HYPERINTENSE = (1.2, 1.3)
 """It is this many times as bright as GM, and as WM, in some channel. Less is their own spread."""

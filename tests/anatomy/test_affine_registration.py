@@ -1,0 +1,90 @@
+import nibabel as nib
+import numpy as np
+import pytest
+from nibabel.affines import apply_affine, from_matvec
+from nibabel.eulerangles import euler2mat
+from scipy import ndimage
+from sklearn.metrics import mutual_info_score
+
+from napari_ihmrf.anatomy import affine_registration
+from napari_ihmrf.anatomy.affine_registration import find_brain
+from napari_ihmrf.model.kernels.executor import SERIAL
+from napari_ihmrf.phantoms import make_phantom
+from napari_ihmrf.samples import sample_path
+
+
+def find(data, affine):
+    return find_brain([data], data != 0, affine, SERIAL)
+
+
+def distance_mm(one, other, brain):
+    """On average over the brain. The atlas is symmetric, so a mirror image is as good."""
+    a, b = (apply_affine(each, np.argwhere(brain)) for each in (one, other))
+    mirrored = b * [-1, 1, 1] + [192, 0, 0]
+    return min(np.linalg.norm(a - each, axis=1).mean() for each in (b, mirrored))
+
+
+@pytest.fixture(scope="module")
+def upright(head):
+    return find(head[0].get_fdata(), head[0].affine)
+
+
+def test_the_search_scores_mutual_information():
+    rng = np.random.default_rng(0)
+    bins, offsets = rng.integers(0, 12, (6, 7, 8), np.uint8), rng.integers(-4, 5, (300, 3))
+    groups, centres = rng.integers(0, 7, 300), np.array([[3, 3, 4], [0, 6, 2]])
+    for centre, score in zip(
+        centres,
+        affine_registration._mutual_information(bins, centres, offsets, groups),
+        strict=True,
+    ):
+        seen = ((centre + offsets >= 0) & (centre + offsets < bins.shape)).all(axis=1)
+        information = mutual_info_score(groups[seen], bins[*(centre + offsets)[seen].T])
+        assert score == pytest.approx(information * seen.mean())
+
+
+def test_the_sample_is_placed_near_mni_space(head, upright):
+    # The sample is in MNI space, but the fixture has padded it by 16 mm.
+    to_mni = from_matvec(np.eye(3), np.array([96, 132, 78]) - 16) @ head[0].affine
+    assert distance_mm(upright, to_mni, head[1]) < 5
+
+
+@pytest.mark.parametrize("angles", [(0.3, 0, 0), (0, 0, 0.5), (0, np.pi, 0), (0, 0, np.pi / 2)])
+@pytest.mark.parametrize("kind", ["brain", "head"])
+def test_a_header_that_is_turned_or_wrong_hardly_matters(request, kind, angles):
+    whole = kind == "head" and request.getfixturevalue("data") / "heads/T1w.nii.gz"
+    image = nib.load(whole or sample_path())
+    data, turned = (
+        np.asarray(image.dataobj),
+        from_matvec(euler2mat(*angles), [40, -70, 25]) @ image.affine,
+    )
+    middle = np.zeros(data.shape, bool)
+    middle[tuple(slice(n // 4, -n // 4, 4) for n in data.shape)] = True
+    assert distance_mm(find(data, turned), find(data, image.affine), middle) < 2
+
+
+def test_stripping_or_a_strong_field_changes_little(head, upright):
+    data, affine = head[0].get_fdata(), head[0].affine
+    field = np.geomspace(1, 5, data.shape[1])[:, None]
+    for changed in data * head[1], data * field:
+        assert distance_mm(find(changed, affine), upright, head[1]) < 4
+
+
+@pytest.mark.parametrize("layout", ["shells", "blobs", "cells"])
+def test_a_phantom_of_a_heads_size_is_no_brain(layout):
+    for seed in range(2):
+        image = make_phantom((64, 76, 64), 3, layout=layout, seed=seed).image
+        assert find(image, np.diag([2.5, 2.5, 2.5, 1])) is None
+
+
+def test_a_brains_outline_is_not_enough(head):
+    rng = np.random.default_rng(0)
+    noise = rng.uniform(1, 100, head[1].shape)
+    for filling in noise, ndimage.distance_transform_edt(head[1]) + noise / 20:
+        assert find(filling * head[1], head[0].affine) is None
+
+
+@pytest.mark.parametrize("name", ["abdomen_CT", "mouse_T2"])
+def test_other_anatomy_is_no_human_brain(data, name):
+    image = nib.load(data / f"not_human_brain/{name}.nii.gz")
+    assert find(image.get_fdata(), image.affine) is None
