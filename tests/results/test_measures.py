@@ -51,7 +51,7 @@ def test_only_a_whole_head_has_an_intracranial_volume(brain, whole, head):
     assert brain.intracranial_shares == {}
     assert 1 < whole.totals_ml["intracranial"] / (head[1].sum() * 0.008) < 1.15
     shares = whole.intracranial_shares
-    assert shares["CSF"] + shares["brain"] == pytest.approx(1, abs=0.01)
+    assert shares["CSF"] + shares["brain"] == pytest.approx(1, abs=0.04)
 
 
 def test_the_intracranial_volume_is_the_skulls_whatever_is_labelled(whole, head):

@@ -84,7 +84,9 @@ def fit_by_atlas(
         labelling.marginals.segments[sites].astype(np.int64),
     )
     is_whole = is_brain and subject.keywords["only_slice"] is None
-    intracranial = measure_intracranial(head, subject.grid.voxel_ml, mask if is_whole else None)
+    intracranial = measure_intracranial(
+        head, subject.grid.voxel_ml, mask if is_whole else None, executor
+    )
     return Fit(
         lattice=lattice,
         labels=labels,

@@ -1,18 +1,25 @@
-"""The intracranial volume: all that the deformed atlas puts inside the skull."""
+"""The intracranial volume: the space inside the skull of the atlas, fitted to that of the scan."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.arrays import BoolArray
+from napari_ihmrf.atlas_model.expectation import update_labels
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.masks import intracranial_mask
-from napari_ihmrf.atlas_model.scan import head_points, nearest_voxels
+from napari_ihmrf.atlas_model.scan import draw_sample, head_points, nearest_voxels
+from napari_ihmrf.model.kernels.executor import Executor
 
 # Up to this share may lie out of view, as the base of the skull often does in an axial stack.
 # The atlas then makes up for it.
 _MOST_OUT_OF_VIEW = 0.04
+_SAMPLE_MM, _N_ITERATIONS = 3.0, 6
+# The costs of stretching and of bending. At the model's own, the skull sags towards the affine fit.
+_STIFFNESS = (0.15, 100.0)
+_COUNTING_MM = 2.5
 
 
 class Intracranial(NamedTuple):
@@ -22,20 +29,54 @@ class Intracranial(NamedTuple):
     problems: list[str]
 
 
-def measure_intracranial(head: HeadFit, voxel_ml: float, mask: BoolArray | None) -> Intracranial:
+def measure_intracranial(
+    head: HeadFit, voxel_ml: float, mask: BoolArray | None, executor: Executor
+) -> Intracranial:
     """`mask` is the head's `intracranial_mask`, if that is at hand."""
     if head.scan.is_stripped:
         return Intracranial(None, [])
-    mask = intracranial_mask(head) if mask is None else mask
-    registration = head.model.spatial_prior.registration
-    places = head_points(4.0)
-    places = places[atlas.intracranial_probability().at(registration.deform(places))[:, 0] > 0.5]
-    indices = nearest_voxels(places, registration.affine, mask.shape)[0]
-    in_view = np.count_nonzero(head.scan.content[*indices.T] | mask[*indices.T]) / len(places)
-    if 1 - in_view > _MOST_OUT_OF_VIEW:
+    missing = _out_of_view(head, intracranial_mask(head) if mask is None else mask)
+    if missing > _MOST_OUT_OF_VIEW:
         problem = (
-            f"The skull is cut off: about {1 - in_view:.0%} of the space inside it is out of view, "
-            "so there is no intracranial volume. Use a scan of the whole head if you need one."
+            f"The skull is cut off: about {missing:.0%} of the space inside it is out of view, so "
+            "there is no intracranial volume. Use a scan of the whole head if you need one."
         )
         return Intracranial(None, [problem])
-    return Intracranial(float(np.count_nonzero(mask) * voxel_ml / in_view), [])
+    return Intracranial(_voxels_inside(_fit_skull(head, executor)) * voxel_ml, [])
+
+
+def _out_of_view(head: HeadFit, mask: BoolArray) -> float:
+    """The share of the intracranial space that lies beyond the image, or in its padding."""
+    registration, places = head.model.spatial_prior.registration, head_points(4.0)
+    places = places[atlas.intracranial_probability().at(registration.deform(places))[:, 0] > 0.5]
+    indices = nearest_voxels(places, registration.affine, mask.shape)[0]
+    return 1 - int(np.sum(head.scan.content[*indices.T] | mask[*indices.T])) / len(places)
+
+
+def _fit_skull(head: HeadFit, executor: Executor) -> Registration:
+    """Go on fitting the deformation, to the skull and the scalp alone.
+
+    In the model's own fit the brain's edge pulls the skull with it, by about half of any atrophy.
+    """
+    spatial_prior, components, bias = head.model
+    registration = spatial_prior.registration
+    sample = draw_sample(head.scan, registration.affine, _SAMPLE_MM, np.random.default_rng(0))
+    outside = np.flatnonzero(atlas.depth().at(registration.deform(sample.places))[:, 0] < 0)
+    sample = sample._replace(places=sample.places[outside], values=sample.values.take(outside, 1))
+    places = np.vstack([sample.places, sample.padding])
+    for _ in range(_N_ITERATIONS):
+        spatial_prior = spatial_prior._replace(registration=registration)
+        forces = update_labels(sample, "fine", spatial_prior, components, bias, executor).forces
+        registration = registration.updated(
+            registration.force_sums(places, forces), sample.voxel_mm3, _STIFFNESS
+        )
+    return registration
+
+
+def _voxels_inside(registration: Registration) -> float:
+    """How many of the scan's voxels, in view or not, the atlas puts inside the skull."""
+    points = registration.deform(head_points(_COUNTING_MM))
+    # A steep ramp about one half counts the points on the surface in part.
+    inside = np.clip(4 * atlas.intracranial_probability().at(points) - 1.5, 0, 1)
+    atlas_mm3 = inside.sum(dtype=float) * _COUNTING_MM**3
+    return float(atlas_mm3 / abs(np.linalg.det(registration.affine)))
