@@ -100,7 +100,7 @@ def _measures(records: list[Record], recipe: Recipe) -> list[str]:
     if count := sum(bool(record.intracranial_ml) for record in records):
         sentences.append(
             f"In {_scans(count)} the intracranial volume was measured, as the space inside the "
-            "skull of the deformed atlas."
+            "atlas's skull, which was fitted to the skull and the scalp alone."
         )
     if count := sum(bool(record.structure_cells) for record in records):
         sentences.append(
