@@ -17,16 +17,25 @@ LESION = 12
 NOISE = 3
 
 
-@cache
-def tissue_fractions(subject: str) -> tuple[np.ndarray, np.ndarray]:
-    """Eighths of each 1 mm voxel for each of the model's labels and for lesion, and the affine."""
+def anatomical_model(subject: str) -> tuple[np.ndarray, np.ndarray]:
+    """The labels at 0.5 mm, and their affine."""
     model = nib.load(DATA / f"brainweb_models/subject{subject}.mnc.gz")
     model = nib.Nifti1Image(np.rint(model.get_fdata(dtype="f4")).astype("u1"), model.affine)
     model = nib.as_closest_canonical(model)
-    labels = np.asarray(model.dataobj)
+    return np.asarray(model.dataobj), model.affine
+
+
+def eighths_of(labels: np.ndarray) -> np.ndarray:
+    """Eighths of each 1 mm voxel for each of a model's labels and for lesion."""
     corners = [labels[x::2, y::2, z::2].copy() for x, y, z in np.ndindex(2, 2, 2)]
-    eighths = [sum((each == k).view("u1") for each in corners) for k in range(LESION + 1)]
-    return np.array(eighths), model.affine @ np.diag([2, 2, 2, 1])
+    return np.array([sum((each == k).view("u1") for each in corners) for k in range(LESION + 1)])
+
+
+@cache
+def tissue_fractions(subject: str) -> tuple[np.ndarray, np.ndarray]:
+    """A subject's eighths, and their affine."""
+    labels, affine = anatomical_model(subject)
+    return eighths_of(labels), affine @ np.diag([2, 2, 2, 1])
 
 
 def with_lesions(eighths: np.ndarray, ml: float, seed: int = 0) -> np.ndarray:
@@ -45,12 +54,18 @@ def with_lesions(eighths: np.ndarray, ml: float, seed: int = 0) -> np.ndarray:
     return eighths
 
 
-def scan(eighths: np.ndarray, affine: np.ndarray, contrast: str, seed: int = 0) -> nib.Nifti1Image:
+def scan(
+    eighths: np.ndarray,
+    affine: np.ndarray,
+    contrast: str,
+    seed: int = 0,
+    gain: np.ndarray | float = 1.0,
+) -> nib.Nifti1Image:
     """With Rician noise of 3% of T1's WM, and a bias field that spans about 25% in the brain."""
     rng = np.random.default_rng([seed, list(INTENSITIES).index(contrast)])
     image = sum(np.float32(v / 8) * e for v, e in zip(INTENSITIES[contrast], eighths, strict=True))
     y, z = (np.linspace(-1, 1, length, dtype="f4") for length in image.shape[1:])
-    image *= 1 + 0.12 * y[:, None] + 0.08 * z**2
+    image *= gain * (1 + 0.12 * y[:, None] + 0.08 * z**2)
     real, imaginary = NOISE * rng.standard_normal((2, *image.shape), "f4")
     return nib.Nifti1Image(np.hypot(image + real, imaginary), affine)
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from napari_ihmrf.io.load import load_volume
     from napari_ihmrf.io.volume import Volume
     from napari_ihmrf.load import load_segmentation
+    from napari_ihmrf.longitudinal import segment_longitudinal
     from napari_ihmrf.results.segmentation import Segmentation
     from napari_ihmrf.segment import segment_volume
     from napari_ihmrf.study.run import Study, segment_study
@@ -43,6 +44,7 @@ __all__ = [
     "load_volume",
     "refit",
     "segment_graph",
+    "segment_longitudinal",
     "segment_study",
     "segment_volume",
 ]
@@ -55,6 +57,7 @@ _LAZY = {
     "Volume": "io.volume",
     "Segmentation": "results.segmentation",
     "segment_volume": "segment",
+    "segment_longitudinal": "longitudinal",
     "GraphSegmentation": "graphs",
     "segment_graph": "graphs",
     "Study": "study.run",

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -234,3 +234,13 @@ def _strength(beta: Any) -> float:
     if not is_number or not 0 <= beta < math.inf:
         raise InputError(f"beta must be 'auto' or a number from 0 up, not {beta!r}.")
     return float(beta)
+
+
+def check_longitudinal(settings: Settings, priors: Sequence[object]) -> None:
+    """Visits are fitted together by the atlas model alone, so refuse what would replace it."""
+    by_atlas = len(priors) == 1 and isinstance(priors[0], str) and priors[0] in PRIOR_WORDS
+    if not by_atlas or settings.model != "tissue" or settings.features or settings.superpixels:
+        raise InputError(
+            "Visits are fitted together through the atlas. Leave priors, model, features and "
+            "superpixels at their defaults, or segment each visit alone."
+        )

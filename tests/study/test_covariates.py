@@ -61,6 +61,12 @@ def test_a_list_loses_no_cell(tmp_path):
     ]
 
 
+def test_text_in_utf_8_is_not_taken_for_another_encoding(visits):
+    rows = "participant_id\tsite\tsex\nsub-01\tКиев Львов\tF\nsub-02\t70\tM\n"
+    (visits / "participants.tsv").write_text(rows, "utf-8")
+    assert find(visits)[0].covariates.texts["site"] == "Киев Львов"
+
+
 def test_a_session_has_its_own_row_and_its_participants(visits):
     (visits / "participants.tsv").write_text("participant_id\tage\tsex\nsub-01\t1\tF\n")
     (visits / "sub-01/sub-01_sessions.tsv").write_text("session_id\tage\nses-b\t18\nses-a\t12\n")

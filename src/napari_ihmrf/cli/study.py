@@ -62,6 +62,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--pattern", metavar="GLOB", help="Only the files or DICOM folders whose names match.")
     add("--series", metavar="KEY", help="Only the DICOM series with this number or description.")
+    add(
+        "--longitudinal",
+        action="store_true",
+        help="Fit each subject's visits together, and add their change to the table.",
+    )
     add_region_options(add)
     add = parser.add_argument_group("execution").add_mutually_exclusive_group().add_argument
     add(
@@ -86,7 +91,7 @@ def run(options: argparse.Namespace) -> int:
 
     names = (
         "subjects", "sessions", "contrasts", "pattern", "series", "mask", "priors", "extras",
-        "regions", "workers", "scheduler", "overwrite",
+        "regions", "longitudinal", "workers", "scheduler", "overwrite",
     )  # fmt: skip
     keywords = {name: getattr(options, name) for name in names} | given_settings(options)
     errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -4,7 +4,7 @@ import numpy as np
 from nibabel.affines import rescale_affine
 
 from napari_ihmrf.anatomy.affine_registration import find_brain
-from napari_ihmrf.arrays import BoolArray
+from napari_ihmrf.arrays import BoolArray, FloatArray
 from napari_ihmrf.atlas_model.loop import HeadFit, fit_head
 from napari_ihmrf.atlas_model.masks import head_mask, intracranial_mask
 from napari_ihmrf.atlas_model.scan import describe_scan
@@ -39,13 +39,8 @@ def fit_anatomy(subject: Subject, settings: Settings, executor: Executor) -> Hea
     is_required = mask == "brain" or subject.keywords["priors"] == "mni"
     is_wanted = is_required or labels_by_atlas(subject, settings) or bool(subject.priors)
     head = None
-    if (
-        len(grid.shape) == 3
-        and min(grid.shape) >= _FEWEST_SLICES
-        and (is_wanted or mask in ("auto", "head"))
-    ):
-        first = subject.channels[:1]
-        content = finite_voxels(first) & unpadded_voxels(first, is_picture=False)
+    if is_volume(subject) and (is_wanted or mask in ("auto", "head")):
+        content = content_of(subject)
         if is_wanted or np.count_nonzero(content) * grid.voxel_ml > _SMALLEST_HEAD_ML:
             head = _find_and_fit(subject, content, settings, executor)
     if is_required and head is None:
@@ -69,13 +64,29 @@ def voxels_to_label(subject: Subject, head: HeadFit) -> BoolArray:
     return region
 
 
-def _find_and_fit(
-    subject: Subject, content: BoolArray, settings: Settings, executor: Executor
-) -> HeadFit | None:
+def is_volume(subject: Subject) -> bool:
+    """Whether it has enough slices to show a brain."""
+    return len(subject.grid.shape) == 3 and min(subject.grid.shape) >= _FEWEST_SLICES
+
+
+def content_of(subject: Subject) -> BoolArray:
+    """All but the padding of the first channel."""
+    first = subject.channels[:1]
+    return finite_voxels(first) & unpadded_voxels(first, is_picture=False)
+
+
+def locate_brain(subject: Subject, content: BoolArray, executor: Executor) -> FloatArray | None:
+    """The affine registration to the atlas, if there is a brain."""
     grid = subject.grid
     # A header may give a template's scale in its affine, and the true one as its voxel size.
     affine = rescale_affine(grid.affine, grid.shape, grid.spacing)
-    to_atlas = find_brain(subject.channels, content, affine, executor, oriented=grid.oriented)
+    return find_brain(subject.channels, content, affine, executor, oriented=grid.oriented)
+
+
+def _find_and_fit(
+    subject: Subject, content: BoolArray, settings: Settings, executor: Executor
+) -> HeadFit | None:
+    to_atlas = locate_brain(subject, content, executor)
     if to_atlas is None:
         return None
     return fit_head(

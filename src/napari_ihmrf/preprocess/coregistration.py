@@ -24,7 +24,7 @@ _SHARE_OF_SLICE = 0.1
 # A symmetrical object can be turned far, and gain less than this share of mutual information.
 _LEAST_GAIN = 0.005
 # benchmarks/coregistration.py measures the agreement of one person's scans, and of two people's.
-_LEAST_EDGE_AGREEMENT = 0.62
+LEAST_EDGE_AGREEMENT = 0.62
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ def register_channel(volume: Volume, grid: Volume, role: str) -> Registration:
         # A search that comes back to the headers' position has confirmed it, even with faint edges.
         if motion < _negligible_mm(volume, grid, pair.resolution):
             return Registration("already aligned", edge_agreement=agreement)
-        if agreement >= _LEAST_EDGE_AGREEMENT:
+        if agreement >= LEAST_EDGE_AGREEMENT:
             if _improves_on_headers(pair, transform):
                 return Registration("moved", transform, motion, agreement)
             return Registration("already aligned", edge_agreement=agreement)

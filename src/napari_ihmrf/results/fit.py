@@ -97,10 +97,13 @@ class Method(NamedTuple):
         the atlas gave its segments their "names", or only their "mask", or was not used.
     brain_extracted : bool
         Whether the scan was of a whole head, of which only the inside of the skull was labelled.
+    n_visits : int
+        How many of the person's visits the atlas was fitted to together, with this one.
     """
 
     atlas: Literal["labels", "names", "mask"] | None = None
     brain_extracted: bool = False
+    n_visits: int = 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

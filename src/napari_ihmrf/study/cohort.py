@@ -10,6 +10,7 @@ from napari_ihmrf.anatomy.tissues import LESION, TISSUES, brain_volume
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.io.tsv import Cell
 from napari_ihmrf.results.volumes import intracranial_shares, lesion_load
+from napari_ihmrf.study.change import Visit, change_cells
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.covariates import column_names
 from napari_ihmrf.study.dataset import COLUMNS
@@ -79,6 +80,8 @@ class Cohort:
         for row, record in self.done:
             self._place(row, record)
         self._flag_outliers(are_brains=bool(brains))
+        self._changes = self._measure_change()
+        self.columns += dict.fromkeys(itertools.chain(*self._changes.values()))
         self.carried = column_names((row.scan.covariates for row in rows), self.columns)
         """The column for each of the input's own. They come last."""
         self.columns += self.carried.values()
@@ -116,7 +119,27 @@ class Cohort:
             | _intracranial_cells(record)
             | record.structure_cells
             | record.region_cells
+            | self._changes.get(scan.stem, {})
         )
+
+    def _measure_change(self) -> dict[str, dict[str, Cell]]:
+        """By stem, for the visits that were fitted together and that no reviewer has rejected."""
+        joint = [
+            (row, record)
+            for row, record in self.done
+            if (record.n_visits > 1 or record.predates_joint_fit) and row.status != "rejected"
+        ]
+        changes = change_cells(
+            Visit(row.scan, record.joint_fit, _changing_volumes(row, record))
+            for row, record in joint
+        )
+        for row, record in joint:
+            if record.predates_joint_fit and row.scan.stem in changes:
+                row.flags.append(
+                    "Its edited labels are from an earlier fit than its other visits', which makes "
+                    "the change between them less precise."
+                )
+        return changes
 
     def _place(self, row: Row, record: Record) -> None:
         """Tissues go by their names, other segments by their brightness, and none by its label."""
@@ -184,6 +207,14 @@ class Cohort:
             _flag(
                 rows, name, np.array([each.quality.get(name) for each in records], float), *limits
             )
+
+
+def _changing_volumes(row: Row, record: Record) -> dict[str, float]:
+    """Those whose change is measured, by column."""
+    volumes = {name: row.volumes_ml.get(name) for name in ("brain", *TISSUES)}
+    volumes |= {"brain": brain_volume(row.volumes_ml), LESION: row.volumes_ml.get(LESION, 0.0)}
+    known = {column_name(name): ml for name, ml in volumes.items() if ml is not None}
+    return known | record.structure_cells
 
 
 def _intracranial_cells(record: Record) -> dict[str, Cell]:

@@ -9,6 +9,7 @@ from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.writing import locked, write_files
 from napari_ihmrf.results.lesions import SMALLEST_LESION_MM3
+from napari_ihmrf.study.change import describe_change
 from napari_ihmrf.study.measures import describe_measure
 
 TABLE, REPORT, METHODS = "volumes.tsv", "report.html", "methods.txt"
@@ -130,7 +131,10 @@ def _ignoring(folder: Path) -> dict[str, str]:
 def describe_columns(columns: list[str], carried: dict[str, str]) -> str:
     """The sidecar of the table. `carried` has its name for each of the input's own columns."""
     unnamed = "A segment that most scans have, but that is not known to be any tissue."
-    texts = {name: COLUMNS.get(name) or describe_measure(name) or unnamed for name in columns}
+    texts = {
+        name: COLUMNS.get(name) or describe_change(name) or describe_measure(name) or unnamed
+        for name in columns
+    }
     theirs = {ours: {"Description": f"The input's {name}."} for name, ours in carried.items()}
     return _json(_described(texts) | theirs)
 

@@ -49,6 +49,8 @@ def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
         )
     if by_atlas := [record for record in records if record.atlas == "labels"]:
         sentences += _atlas_model(by_atlas, settings)
+    if recipe.longitudinal:
+        sentences += _visits(cohort)
     if by_intensity := [record for record in records if record.atlas != "labels"]:
         sentences += _intensity_model(by_intensity, recipe)
     for mask, count in Counter(record.mask for record in records if record.mask).most_common():
@@ -123,6 +125,23 @@ def _measures(records: list[Record], recipe: Recipe) -> list[str]:
             "each tissue's voxels were counted in each."
         )
     return sentences
+
+
+def _visits(cohort: Cohort) -> list[str]:
+    joint = [row.scan.levels[0] for row, record in cohort.done if record.n_visits > 1]
+    if not joint:
+        return ["No subject had two visits that could be fitted together."]
+    n_people, n_alone = len(set(joint)), len(cohort.done) - len(joint)
+    return [
+        f"The visits of {n_people:,} subject{'s' * (n_people != 1)} ({_scans(len(joint))}) were "
+        "fitted together" + f", and {_scans(n_alone)} alone" * bool(n_alone) + ".",
+        "A subject's visits were registered rigidly in both directions by mutual information, and "
+        "shared one affine registration to the atlas, that of their midpoint, and one deformation.",
+        "Each visit was labelled on its own grid, with its own bias field and tissue intensities.",
+        "Where the visits had one contrast, the differences between their tissues' mean "
+        "intensities were estimated from the voxels that held one tissue in all.",
+        "Change was measured from the first visit, in percent of the mean of the two volumes.",
+    ]
 
 
 def _intensity_model(records: list[Record], recipe: Recipe) -> list[str]:

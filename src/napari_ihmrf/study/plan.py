@@ -1,5 +1,6 @@
 """Decides which scans a run has to do, and refuses to replace another data set's results."""
 
+import itertools
 import os
 from collections import defaultdict
 from functools import partial
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.study.cluster import Cluster, Failure
+from napari_ihmrf.study.person import by_person
 from napari_ihmrf.study.recipe import Recipe
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.refresh import refreshed_record, untouched_record
@@ -35,9 +37,10 @@ class InputsInOutput:
 class Plan(NamedTuple):
     """What is to become of the chosen scans."""
 
-    jobs: list[Job]
+    tasks: list[list[Job]]
+    """Each goes to one worker: a scan or, in a longitudinal study, all of one person's visits."""
     settled: dict[str, Failure | None]
-    """The scans that need no job, by stem: `None` for one that is up to date."""
+    """The scans that need no work, by stem: `None` for one that is up to date."""
 
 
 def make_plan(chosen: list[Scan], recipe: Recipe, inputs: InputsInOutput, cluster: Cluster) -> Plan:
@@ -49,19 +52,19 @@ def make_plan(chosen: list[Scan], recipe: Recipe, inputs: InputsInOutput, cluste
         if not scan.problem
     ]
     records = _current_records(candidates, recipe, cluster)
-    jobs, elsewhere = [], []
-    for job in candidates:
+    tasks = by_person(candidates) if recipe.longitudinal else [[job] for job in candidates]
+    elsewhere = []
+    for job in itertools.chain.from_iterable(tasks):
         scan, record = job.scan, records[job.scan.stem]
         if record and job.stamp and record.stamp == job.stamp and recipe.is_met_by(record, scan):
             settled[scan.stem] = None
             continue
-        jobs.append(job)
         if record and not recipe.overwrite and not has_same_path(record, scan, recipe):
             elsewhere.append((scan, record))
     for _, refusal in cluster.map_if_many(partial(_refusal, recipe), elsewhere):
         if isinstance(refusal, InputError):
             raise refusal
-    return Plan(jobs, settled)
+    return Plan([t for t in tasks if any(job.scan.stem not in settled for job in t)], settled)
 
 
 def _current_records(jobs: list[Job], recipe: Recipe, cluster: Cluster) -> dict[str, Record | None]:

@@ -42,6 +42,7 @@ class Recipe:
     overwrite: bool = False
     version: str = __version__
     regions: RegionsFile | None = None
+    longitudinal: bool = False
 
     @property
     def regions_digest(self) -> str:
@@ -68,6 +69,7 @@ class Recipe:
             "mask": mask,
             "priors": priors,
             "series": scan.series,
+            **({"longitudinal": True} if self.longitudinal else {}),
         }
 
     def origin(self, scan: Scan) -> dict[str, Any]:

@@ -39,6 +39,12 @@ class Record:
     """Of the inputs when they were last read."""
     digest: str = ""
     """Of the inputs that were fitted."""
+    joint_fit: str = ""
+    """In a longitudinal study, a digest of all the person's visits and their settings."""
+    n_visits: int = 1
+    """How many of them were fitted together with this one."""
+    predates_joint_fit: bool = False
+    """Whether edited labels were kept when the person's other visits were fitted again."""
 
     labels_stamp: str = ""
     labels_checksum: str = ""

@@ -14,10 +14,18 @@ from napari_ihmrf.errors import Cancelled, InputError
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.io.regions import read_regions
 from napari_ihmrf.io.tsv import Cell
-from napari_ihmrf.settings import MASK_WORDS, PRIOR_WORDS, Extra, Settings, check_extras
+from napari_ihmrf.settings import (
+    MASK_WORDS,
+    PRIOR_WORDS,
+    Extra,
+    Settings,
+    check_extras,
+    check_longitudinal,
+)
 from napari_ihmrf.study import dataset as top
 from napari_ihmrf.study.cluster import Cluster, Failure
 from napari_ihmrf.study.find import find_scans, select
+from napari_ihmrf.study.person import process_person
 from napari_ihmrf.study.plan import InputsInOutput, make_plan
 from napari_ihmrf.study.recipe import Recipe, RegionsFile
 from napari_ihmrf.study.summary import Summary, recorded_stems
@@ -78,6 +86,7 @@ def segment_study(
     priors: PathLike | Sequence[PathLike] | None = "auto",
     extras: Collection[Extra] = (),
     regions: PathLike | None = None,
+    longitudinal: bool = False,
     workers: int | None = None,
     scheduler: Any = None,
     overwrite: bool = False,
@@ -110,6 +119,9 @@ def segment_study(
         Further outputs, as for `Segmentation.save`.
     regions : str, path or None, default None
         A label image in MNI space. The table gets each tissue's volume in each of its regions.
+    longitudinal : bool, default False
+        Whether to fit each subject's chosen scans together, as `segment_longitudinal` does. The
+        table then has their change since the first.
     workers : int or None, default None
         The processes of a local cluster. `None` takes what the cores and the memory allow.
     scheduler : str, Dask cluster, Dask client or None, default None
@@ -152,7 +164,10 @@ def segment_study(
         json.dumps([contrasts, pattern, chosen_series]),
         overwrite,
         regions=None if regions is None else _regions_file(regions),
+        longitudinal=bool(longitudinal),
     )
+    if longitudinal:
+        check_longitudinal(recipe.settings, recipe.priors)
     cluster = Cluster(workers, scheduler)
     top.check_output(recipe.output, recipe.dataset)
     recorded_before = recorded_stems(recipe.output)
@@ -164,7 +179,7 @@ def segment_study(
     top.describe(recipe.output, recipe.dataset.name)
     outcomes = dict(plan.settled)
     try:
-        _run(plan.jobs, recipe, cluster, progress or (lambda _: None), outcomes)
+        _run(plan.tasks, recipe, cluster, progress or (lambda _: None), outcomes)
     finally:
         # An interrupted run has changed labels too, and the table must agree with them.
         rows = Summary(recipe, scans, inputs, recorded_before).write(outcomes)
@@ -178,27 +193,36 @@ def segment_study(
 
 
 def _run(
-    jobs: list[Job],
+    tasks: list[list[Job]],
     recipe: Recipe,
     cluster: Cluster,
     progress: Callable[[StudyProgress], object],
     outcomes: dict[str, Failure | None],
 ) -> None:
     """Add each job's outcome by its stem as it ends, so that an interruption loses none."""
+    settled = set(outcomes)
+    total = sum(job.scan.stem not in settled for task in tasks for job in task)
 
-    def report(n_finished: int, scan: str = "", failure: str = "") -> None:
-        if progress(StudyProgress(n_finished, len(jobs), scan, failure)) is False:
+    def report(scan: str = "", failure: str = "") -> None:
+        if progress(StudyProgress(len(outcomes) - len(settled), total, scan, failure)) is False:
             raise Cancelled("The study was cancelled. What has finished is kept.")
 
-    if not jobs:
+    if not tasks:
         return
-    threads = recipe.settings.threads or cluster.threads_for_each(len(jobs))
+    threads = recipe.settings.threads or cluster.threads_for_each(len(tasks))
     recipe = replace(recipe, settings=replace(recipe.settings, threads=threads))
-    report(0)
-    with closing(cluster.map(partial(process, recipe), jobs)) as results:
-        for n_finished, (job, failure) in enumerate(results, 1):
-            outcomes[job.scan.stem] = failure
-            report(n_finished, job.scan.name, failure.cause if failure else "")
+    work = process_person if recipe.longitudinal else _process_each
+    report()
+    with closing(cluster.map(partial(work, recipe), tasks)) as results:
+        for task, result in results:
+            for scan in (job.scan for job in task if job.scan.stem not in settled):
+                failure = result if isinstance(result, Failure) else result[scan.stem]
+                outcomes[scan.stem] = failure
+                report(scan.name, failure.cause if failure else "")
+
+
+def _process_each(recipe: Recipe, jobs: list[Job]) -> dict[str, Failure | None]:
+    return {job.scan.stem: process(recipe, job) for job in jobs}
 
 
 def _listed(value: Any) -> list[Any]:

@@ -171,6 +171,8 @@ class Summary:
         asked = self.recipe.choices(found or _named(""))
         # Only the input tells a scan's own mask and series.
         unknown = () if found else ("mask", "series")
+        if record.choices.get("longitudinal", False) != self.recipe.longitudinal:
+            return True
         return any(record.choices.get(k, v) != v for k, v in asked.items() if k not in unknown)
 
     def _labels_stamp(self, stem: str) -> str:

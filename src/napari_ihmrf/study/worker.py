@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,10 @@ from napari_ihmrf.study.records import Record, mask_kind, thumbnail_name
 from napari_ihmrf.study.refresh import refreshed_record
 from napari_ihmrf.study.scan import Scan
 
+if TYPE_CHECKING:
+    from napari_ihmrf.preprocess.subject import Subject
+    from napari_ihmrf.results.segmentation import Segmentation
+
 
 class Job(NamedTuple):
     """A scan that may not be up to date."""
@@ -35,6 +39,8 @@ class Job(NamedTuple):
     """Of its inputs, from before they are read."""
     protected: list[str]
     """The files in its output folder that any scan of the study reads."""
+    joint_fit: str = ""
+    """In a longitudinal study, a digest of all the visits that are fitted together."""
 
 
 class OtherDatasetError(InputError):
@@ -43,27 +49,65 @@ class OtherDatasetError(InputError):
 
 def process(recipe: Recipe, job: Job) -> Failure | None:
     """Segment a scan, unless its result turns out to hold, or has been edited."""
+    if failure := check_worker(recipe):
+        return failure
+    try:
+        digest = recipe.digest(job.scan)
+        if not holds(job, recipe, digest):
+            with collecting_warnings(warnings := list[str]()):
+                result = _segment(job.scan, recipe)
+            save(job, recipe, digest, result, warnings)
+    except InputError as error:
+        return Failure(str(error))
+    return None
+
+
+def check_worker(recipe: Recipe) -> Failure | None:
+    """Why this worker can do none of the study's scans, if it cannot."""
     if recipe.version != __version__:
         return Failure(
             f"Its worker has napari-ihmrf {__version__}. Install {recipe.version} there."
         )
     if not is_study(recipe.output):
         return Failure(f"Its worker cannot see {recipe.output}. Use a shared file system.")
-    folder = recipe.saved(job.scan).folder
-    try:
-        digest = recipe.digest(job.scan)
-        if folder.is_dir():
-            with locked(folder):
-                if _keep_earlier(job, recipe, digest):
-                    return None
-        files, record = _segment(job, recipe, digest)
-        with locked(folder):
-            # During the fit, someone may have edited the labels, or another run written them.
-            if not _keep_earlier(job, recipe, digest):
-                _replace(job, recipe, files, record)
-    except InputError as error:
-        return Failure(str(error))
     return None
+
+
+def holds(job: Job, recipe: Recipe, digest: str) -> bool:
+    """Whether the scan has a result that is to be kept."""
+    folder = recipe.saved(job.scan).folder
+    if not folder.is_dir():
+        return False
+    with locked(folder):
+        return _keep_earlier(job, recipe, digest)
+
+
+def read_scan(scan: Scan, recipe: Recipe) -> "Subject":
+    """Refuses one that cannot give the outputs asked for."""
+    from napari_ihmrf.preprocess.subject import read_subject
+    from napari_ihmrf.results.files import check_possible
+
+    subject = read_subject(
+        _sources(scan),
+        recipe.mask_for(scan),
+        scan.series,
+        priors=list(recipe.priors) or None,
+        coregister=recipe.settings.coregister,
+        threads=recipe.settings.threads,
+    )
+    check_possible(subject, recipe.extras, _regions(recipe))
+    return replace(subject, stem=scan.stem)
+
+
+def save(
+    job: Job, recipe: Recipe, digest: str, result: "Segmentation", warnings: list[str]
+) -> None:
+    """Write a new result's files and its record, all or none."""
+    files, record = _outputs(job, recipe, digest, result, warnings)
+    with locked(recipe.saved(job.scan).folder):
+        # During the fit, someone may have edited the labels, or another run written them.
+        if not _keep_earlier(job, recipe, digest):
+            _replace(job, recipe, files, record)
 
 
 def has_same_path(record: Record, scan: Scan, recipe: Recipe) -> bool:
@@ -105,9 +149,13 @@ def _keep_earlier(job: Job, recipe: Recipe, digest: str) -> bool:
         check_same_dataset(record, scan, recipe)
     if record.edited and not recipe.overwrite:
         record = replace(record, input_changed=record.digest not in ("", digest))
+        if job.joint_fit not in ("", record.joint_fit):
+            record = replace(record, joint_fit=job.joint_fit, predates_joint_fit=True)
         if not recipe.is_met_by(record, scan):
             record = _draw_edits(job, recipe, record)
-    elif record.digest != digest or not recipe.is_met_by(record, scan):
+    elif (record.digest, record.joint_fit) != (digest, job.joint_fit) or not recipe.is_met_by(
+        record, scan
+    ):
         return False
     record = replace(record, stamp=job.stamp, **recipe.origin(scan))
     write_files(saved.folder, record.as_file(scan.stem), (), overwrite=True)
@@ -150,29 +198,21 @@ def _draw_edits(job: Job, recipe: Recipe, record: Record) -> Record:
     )
 
 
-def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], Record]:
-    """A scan's files, ready to be written, and their record."""
-    from napari_ihmrf.io.overlay import encode_thumbnail
-    from napari_ihmrf.preprocess.subject import read_subject
-    from napari_ihmrf.results.files import check_possible, output_files
+def _segment(scan: Scan, recipe: Recipe) -> "Segmentation":
     from napari_ihmrf.segment import segment_subject
 
-    scan, mask = job.scan, recipe.mask_for(job.scan)
-    regions = _regions(recipe)
-    warnings: list[str] = []
-    with collecting_warnings(warnings):
-        inputs = read_subject(
-            _sources(scan),
-            mask,
-            scan.series,
-            priors=list(recipe.priors) or None,
-            coregister=recipe.settings.coregister,
-            threads=recipe.settings.threads,
-        )
-        check_possible(inputs, recipe.extras, regions)
-        # With a callback, no worker prints that it is compiling.
-        result = segment_subject(replace(inputs, stem=scan.stem), recipe.settings, lambda _: None)
+    # With a callback, no worker prints that it is compiling.
+    return segment_subject(read_scan(scan, recipe), recipe.settings, lambda _: None)
 
+
+def _outputs(
+    job: Job, recipe: Recipe, digest: str, result: "Segmentation", warnings: list[str]
+) -> tuple[dict[str, bytes], Record]:
+    """A scan's files, ready to be written, and their record."""
+    from napari_ihmrf.io.overlay import encode_thumbnail
+    from napari_ihmrf.results.files import output_files
+
+    scan, inputs, regions = job.scan, result.subject, _regions(recipe)
     thumbnail = partial(
         encode_thumbnail, inputs.channels[0], result.labels, inputs.grid, result.table
     )
@@ -187,6 +227,8 @@ def _segment(job: Job, recipe: Recipe, digest: str) -> tuple[dict[str, bytes], R
         extras=list(recipe.extras),
         stamp=job.stamp,
         digest=digest,
+        joint_fit=job.joint_fit,
+        n_visits=result.method.n_visits,
         labels_checksum=checksum(next(iter(files.values()))),
         names=result.names,
         volumes_ml=[row.volume_ml for row in result.table],

@@ -74,7 +74,9 @@ def read_table(path: Path, wanted: str, name: str, remedy: str = "Add a header r
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is past the limit of {_MOST_BYTES // 10**6} MB for a table.")
     with reading(path):
-        text = str(from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
+        readings = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"])
+        # Nearly any bytes are valid Windows-1252, so that reading comes last.
+        text = str(min(readings, key=lambda each: each.encoding == "cp1252", default=""))
         tables = []
         for separator in "\t;,|":
             rows = _numbered_rows(text, separator)
