@@ -42,6 +42,7 @@ _SEARCH_STEP_MM, _MOST_CENTRES = 12, 1500
 # Below this height in the atlas lie the face and the neck, which vary too much to be matched.
 _FACE_MM = 53
 _LEAST_IN_VIEW = 0.3
+_SETTLED_MM, _MOST_FINAL_ROUNDS = 1.0, 8
 # A step is taken with the histograms held still, which makes it too short by about this much.
 _OVER_RELAXATION = 1.6
 # With this score, and no more stretch than heads have, a fit ends the search.
@@ -173,15 +174,15 @@ def _register(
             for rotation in rotations
             for scale, centres in guesses
         ]
-        rounds: list[tuple[int, _Thumbnail, int, Level, float]] = [
-            (3 * len(guesses) * breadth, blurred, 2000, "coarse", 3.0),
-            (len(guesses) * breadth, thumbnail, 3000, "coarse", 1.0),
-            (1, thumbnail, 8000, "medium", 1.0),
-        ]
-        for n_kept, image, n_points, level, stiffness in rounds:
-            refine = partial(_refine, image, _head_points(n_points), level, stiffness, is_stripped)
+        for n_kept, image, n_points, stiffness in (
+            (3 * len(guesses) * breadth, blurred, 2000, 3.0),
+            (len(guesses) * breadth, thumbnail, 3000, 1.0),
+        ):
+            refine = partial(
+                _refine, image, _head_points(n_points), "coarse", stiffness, is_stripped
+            )
             fits = executor.map(refine, sorted(fits, key=lambda fit: -fit.information)[:n_kept])
-        return fits[0]._replace(anatomy=_anatomy_score(thumbnail, fits[0].to_atlas))
+        return _finish(thumbnail, max(fits, key=lambda fit: fit.information), is_stripped)
 
     # A head is of the usual size and anywhere in view, or else it fills the foreground.
     heads = [(_TYPICAL_SIZE, _possible_centres(thumbnail)), (_INSIDE_HEAD * size, centroid)]
@@ -260,6 +261,19 @@ def _mutual_information(
                     expected = joint[row, -1] * joint[-1, group] / joint[-1, -1]
                     scores[c] += count * np.log(count / expected) / len(offsets)
     return scores
+
+
+def _finish(thumbnail: _Thumbnail, fit: AffineFit, is_stripped: bool) -> AffineFit:
+    """Refine on a sharper atlas until the fit settles, unless it shows no sign of a brain."""
+    points = _head_points(8000)
+    for _ in range(_MOST_FINAL_ROUNDS):
+        before, fit = fit, _refine(thumbnail, points, "medium", 1.0, is_stripped, fit)
+        fit = fit._replace(anatomy=_anatomy_score(thumbnail, fit.to_atlas))
+        steps = transform(fit.to_atlas @ np.linalg.inv(before.to_atlas), points) - points
+        is_hopeless = fit.information * fit.anatomy < hyper.LEAST_BRAIN_SCORE / 2
+        if is_hopeless or np.linalg.norm(steps, axis=1).mean() < _SETTLED_MM:
+            break
+    return fit
 
 
 def _refine(

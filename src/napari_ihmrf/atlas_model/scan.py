@@ -15,6 +15,8 @@ from napari_ihmrf.model.standardise import informative_channels
 
 # Samples reach this far outside the intracranial space, which takes in the skull and the scalp.
 _REACH_MM = 12
+# Round a stripped brain there is only its outline to be seen.
+_STRIPPED_REACH_MM = 4
 # In a stripped scan, most of the scalp's place is this near to the background's value.
 _EMPTY, _MOSTLY = 0.03, 0.6
 # Values are clipped here: squares of wilder ones would swamp float32 sums.
@@ -112,7 +114,7 @@ def draw_sample(
     executor: Executor = SERIAL,
 ) -> Sample:
     """One voxel from each cube of the atlas, so that the scan's own axes play no part."""
-    centres = head_points(mm)
+    centres = head_points(mm, _STRIPPED_REACH_MM if scan.is_stripped else _REACH_MM)
     shifts = rng.random(centres.shape, np.float32)
 
     def draw(span: slice) -> tuple[SiteArray, SiteArray, SiteArray]:
@@ -132,10 +134,10 @@ def draw_sample(
 
 
 @cache
-def head_points(mm: float) -> SiteArray:
+def head_points(mm: float, reach_mm: float = _REACH_MM) -> SiteArray:
     """The nodes of a grid that lie in the atlas's brain, skull or scalp."""
     points = grid_points(mm)
-    return points[atlas.depth().at(points)[:, 0] > -_REACH_MM]
+    return points[atlas.depth().at(points)[:, 0] > -reach_mm]
 
 
 def nearest_voxels(

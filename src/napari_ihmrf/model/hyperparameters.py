@@ -121,7 +121,7 @@ ATLAS_WEIGHT = 0.5
 """The atlas also acts through the neighbours' posteriors, so its direct weight is halved."""
 MRF_MIXTURE_WEIGHT = 0.5
 """The weight of each pair's partial volumes. The neighbours now say where the borders are."""
-SETTLED = 0.004
+SETTLED = 0.01
 """The sweeps end when a voxel's fractions move by less than this, on average."""
 
 # One person's visits.
