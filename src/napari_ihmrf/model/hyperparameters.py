@@ -45,7 +45,7 @@ NUCLEI_STIFFNESS = 8.0
 
 BIAS_DEGREE = 4
 """Of the log field's polynomial."""
-BIAS_PENALTY = 0.01
+BIAS_PENALTY = 0.04
 """On the polynomial's coefficients when the field is weak, or it would absorb anatomy."""
 BIAS_SCALE = 0.05
 """The SD of a log field beyond which that penalty falls away, as a heavy-tailed prior's does."""
