@@ -10,7 +10,7 @@ from napari_ihmrf.fitting.corrections import OUTSIDE, carry_corrections
 from napari_ihmrf.io.grids import labels_on_grid, mask_on_grid
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.volume import Volume
-from napari_ihmrf.results.reopened import Reopened
+from napari_ihmrf.results.reopened import require_scan
 from napari_ihmrf.results.segmentation import Segmentation
 
 
@@ -42,8 +42,7 @@ def refit(result: Segmentation, known_labels: Any = None, *, mask: Any = None) -
     >>> refit(result, known).table[3].voxels > 4
     True
     """
-    if isinstance(result, Reopened):
-        result.require_scan()
+    require_scan(result)
     grid = result.subject.grid
     inside = None if mask is None else mask_on_grid(as_volume(mask), grid)
     known = read_known_labels(known_labels, grid)

@@ -106,6 +106,23 @@ def shares_in_words(shares: dict[str, float]) -> str:
     return f"Of the intracranial volume: {listed}"
 
 
-def volume_in_words(ml: float) -> str:
-    """For example, "640.2 mL"."""
-    return f"{ml:.1f} mL" if ml >= 1 else f"{ml:.3g} mL"
+class VolumeUnit(NamedTuple):
+    """For showing volumes. Files always have mL."""
+
+    name: str
+    ml: float
+
+
+_UNITS = VolumeUnit("mL", 1.0), VolumeUnit("mm³", 1e-3), VolumeUnit("µm³", 1e-12)
+
+
+def volume_unit(total_ml: float) -> VolumeUnit:
+    """One that suits a whole image: mL for a human brain, and mm³ for a mouse's."""
+    return _UNITS[0] if total_ml >= 1 or not total_ml else _UNITS[1 if total_ml >= 1e-5 else 2]
+
+
+def volume_in_words(ml: float, unit: VolumeUnit | None = None) -> str:
+    """For example, "640.2 mL". With no unit, it is in mL down to 0.001."""
+    unit = unit or (_UNITS[0] if ml >= 1e-3 else volume_unit(ml))
+    value = ml / unit.ml
+    return f"{value:.1f} {unit.name}" if value >= 1 else f"{value:.3g} {unit.name}"

@@ -3,6 +3,7 @@ import sys
 
 import napari
 import pytest
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QPushButton
 
 
@@ -66,3 +67,16 @@ def save(press, tmp_path, monkeypatch):
         return sorted((tmp_path / "out").glob("*_dseg.nii.gz"))[-1]
 
     return saved_labels
+
+
+@pytest.fixture
+def keys(qtbot, dock):
+    """Press a key in the window, whatever has the focus."""
+
+    def press_key(key, modifier=Qt.KeyboardModifier.NoModifier):
+        window = dock.window()
+        window.activateWindow()
+        qtbot.waitUntil(window.isActiveWindow)
+        qtbot.keyClick(window.focusWidget() or window, key, modifier)
+
+    return press_key

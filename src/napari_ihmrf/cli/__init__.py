@@ -1,6 +1,7 @@
 """The `ihmrf` command. Heavy imports wait until a command runs, so that `--help` is instant."""
 
 import argparse
+import difflib
 import io
 import os
 import sys
@@ -80,6 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     info.add_argument("path", metavar="PATH")
     view = command("view", _view, "open napari with the segmentation dock in place")
     view.add_argument("input", nargs="?", metavar="INPUT", help="A file or DICOM folder to open.")
+    review = command("review", _review, "check and correct a study's results in napari")
+    review.add_argument("folder", type=Path, metavar="FOLDER", help="What `ihmrf study` wrote.")
+    review.add_argument("--scan", metavar="ID", help="The scan to open first, such as sub-01.")
     return parser
 
 
@@ -97,11 +101,30 @@ def _info(options: argparse.Namespace) -> int:
     return 0
 
 
-def _view(options: argparse.Namespace) -> int:
+def _require_napari() -> None:
     if not find_spec("napari"):
         raise InputError(
             "napari is not installed. In this project's folder, run: pip install '.[napari]'"
         )
+
+
+def _review(options: argparse.Namespace) -> int:
+    from napari_ihmrf.study.review import Review
+
+    _require_napari()
+    study = Review(options.folder.absolute())
+    if options.scan and options.scan not in (stems := [scan.stem for scan in study.scans()]):
+        like = difflib.get_close_matches(options.scan, stems, cutoff=0)
+        raise InputError(f"The study has no scan {options.scan}. The nearest: {', '.join(like)}.")
+
+    from napari_ihmrf.plugin.dock import review
+
+    review(study.folder, options.scan)
+    return 0
+
+
+def _view(options: argparse.Namespace) -> int:
+    _require_napari()
     if options.input and not Path(options.input).exists():
         raise InputError(f"{options.input} does not exist. Check the path.")
 

@@ -115,6 +115,8 @@ def run(options: argparse.Namespace) -> int:
         counts = ", ".join(
             f"{study.statuses[each]:,} {each}" for each in ("ok", "flagged", "failed")
         )
+        if n_rejected := study.statuses["rejected"]:
+            counts += f", {n_rejected:,} rejected"
         reused = f" {study.n_up_to_date:,} already up to date." * bool(study.n_up_to_date)
         n_edited = sum(row["edited"] == "yes" for row in study.rows)
         edited = f" {n_edited:,} with edited labels, which were kept." * bool(n_edited)

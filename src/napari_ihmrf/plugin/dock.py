@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import napari
-from qtpy.QtCore import Qt
+from napari.layers import Layer
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtGui import QHideEvent
 from qtpy.QtWidgets import (
     QFileDialog,
@@ -26,13 +28,20 @@ from napari_ihmrf.plugin import anatomy_layers
 from napari_ihmrf.plugin.form import Form
 from napari_ihmrf.plugin.jobs import Jobs
 from napari_ihmrf.plugin.layers import LayerData, volume_layers
+from napari_ihmrf.plugin.looking import Looking
 from napari_ihmrf.plugin.panel import ALERT_STYLE, ResultPanel, button, row_of, wrapped_label
+from napari_ihmrf.plugin.reopening import Opened
 from napari_ihmrf.plugin.results import Results
+from napari_ihmrf.preprocess.subject import IN_MEMORY
 from napari_ihmrf.progress import Progress
 from napari_ihmrf.results.edits import check_same_scan
 from napari_ihmrf.results.saved import LABELS, SIDECAR, TABLE, SavedResult
 from napari_ihmrf.samples import sample_path
 from napari_ihmrf.table import count_in_words
+
+if TYPE_CHECKING:
+    from napari_ihmrf.plugin.reviewing import Reviewing
+    from napari_ihmrf.study.review import Listed, Review
 
 
 class SegmentationDock(QScrollArea):
@@ -45,6 +54,8 @@ class SegmentationDock(QScrollArea):
         self.jobs = Jobs(self)
         self.results = Results(viewer, self.jobs)
         self.form, self.panel = Form(viewer), ResultPanel()
+        self.looking = Looking(viewer)
+        self.reviewing: Reviewing | None = None
         self.run_button = button(
             "Segment", "Segment the image, and choose the number of segments.", self.segment
         )
@@ -59,11 +70,32 @@ class SegmentationDock(QScrollArea):
         self._set_running(False)
         self._show_result()
         self._say("", False)
+        for layer in viewer.layers:
+            self.results.take_over(layer)
 
     def open(self, path: str | Path) -> None:
-        """Add the volume at a path, asking which if there are several."""
+        """Add a saved result, or the volume at a path, asking which if there are several."""
+        saved = SavedResult.of_labels(Path(path))
+        if saved and "Settings" in saved.sidecar:
+            self._reopen(Path(path))
+            return
         self.jobs.start(lambda _: list_volumes(path), self._open_entry, independent=True)
         self._begin(f"Reading {Path(path).name}")
+
+    def review(self, folder: str | Path, first: str | None = None) -> None:
+        """Go through a study, from the scan with this stem or else from the first undecided one."""
+
+        def read(_: object) -> tuple["Review", list["Listed"]]:
+            from napari_ihmrf.study.review import Review  # Dask is slow to import
+
+            study = Review(Path(folder).absolute())
+            return study, study.scans()
+
+        if self.reviewing:
+            self.reviewing.end()
+        if not self.reviewing:
+            self.jobs.start(read, partial(self._begin_review, first), independent=True)
+            self._begin("Reading the study")
 
     def segment(self) -> None:
         """Segment what the form asks for."""
@@ -79,6 +111,8 @@ class SegmentationDock(QScrollArea):
         """Closing the dock or the viewer ends the run. Minimising is spontaneous, and does not."""
         if event and not event.spontaneous():
             self.jobs.cancel()
+            if self.reviewing:
+                self.reviewing.save_strokes()
         super().hideEvent(event)
 
     def _lay_out(self) -> None:
@@ -88,16 +122,21 @@ class SegmentationDock(QScrollArea):
         layout.setSpacing(4)
         self._openers = (
             button(
-                "Open file…", "NIfTI, DICOM, MGZ, NRRD, MetaImage or a picture.", self._ask_for_file
+                "Open file…",
+                "NIfTI, DICOM, MGZ, NRRD, MetaImage, a picture, or a result's _dseg.nii.gz.",
+                self._ask_for_file,
             ),
             button(
                 "DICOM folder…", "A folder of DICOM files, with any below it.", self._ask_for_folder
             ),
             button("Sample", "A skull-stripped T1 brain.", lambda: self.open(sample_path())),
+            button("Review…", "Check and correct the results of a study.", self._ask_for_study),
         )
+        self._layout = layout
         layout.addLayout(row_of(*self._openers))
         layout.addWidget(self.form)
         layout.addLayout(row_of(self.run_button, self.progress, self.cancel_button))
+        layout.addWidget(self.looking)
         layout.addWidget(self.message)
         layout.addWidget(self.panel, 3)
         layout.addStretch(1)
@@ -113,6 +152,8 @@ class SegmentationDock(QScrollArea):
         jobs.said.connect(self._say)
         jobs.ended.connect(lambda _: self._set_running(False))
         results.changed.connect(self._show_result)
+        results.reopened.connect(self._on_reopened)
+        panel.refit_asked.connect(self._refit)
         panel.isolated.connect(results.isolate)
         panel.lesions.chosen.connect(results.go_to)
         panel.renamed.connect(results.rename)
@@ -138,7 +179,7 @@ class SegmentationDock(QScrollArea):
     def _set_running(self, running: bool) -> None:
         if not running and not self.progress.isHidden():
             self._say("", False)
-        self.run_button.setVisible(not running)
+        self.run_button.setVisible(not running and not self.reviewing)
         self.progress.setVisible(running)
         self.cancel_button.setVisible(running)
         for widget in self.panel, *self._openers:
@@ -161,6 +202,83 @@ class SegmentationDock(QScrollArea):
         self.panel.setVisible(shown is not None)
         if shown and shown.measured:
             self.panel.describe(shown.measured)
+
+    def _refit(self) -> None:
+        mask = self.form.mask_choice.value
+        self.results.refit(None if isinstance(mask, str) or self.reviewing else mask)
+        self._begin("Refitting")
+
+    def _reopen(
+        self, path: Path, source: Path | None = None, replaces: Layer | None = None
+    ) -> None:
+        def show(opened: Opened) -> None:
+            if replaces in self._viewer.layers:
+                self._viewer.layers.remove(replaces)
+            self.results.add_reopened(opened)
+
+        self.jobs.start(lambda _: Opened.read(path, source), show, independent=True)
+        self._begin(f"Reading {path.name}")
+
+    def _on_reopened(self, opened: Opened, layer: Layer) -> None:
+        self._centre_on(layer)
+        if not (opened.result.has_scan or self.reviewing):
+            # Not at once, since napari is still adding the layer.
+            QTimer.singleShot(0, partial(self._find_scan, opened, layer))
+
+    def _find_scan(self, opened: Opened, layer: Layer) -> None:
+        if source := self._ask_for_scan(opened):
+            is_painted = bool(self.results.current and self.results.current.is_touched)
+            self._reopen(opened.result.saved.labels_path, source, None if is_painted else layer)
+        else:
+            self._say("The scan was not found. The labels can still be edited and saved.", False)
+
+    def _ask_for_scan(self, opened: Opened) -> Path | None:
+        source = opened.result.saved.sources[0]
+        title = f"Where is the scan that was at {source}?"
+        if source == IN_MEMORY:
+            title = "Which file holds the scan of these labels?"
+        # A DICOM series is recorded as its folder.
+        is_folder = source != IN_MEMORY and not source.lower().endswith((*SUFFIXES, ".dcm"))
+        path = (
+            QFileDialog.getExistingDirectory(self, title)
+            if is_folder
+            else self._choose_image(title)
+        )
+        return Path(path) if path else None
+
+    def _ask_for_study(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Choose the output folder of a study"):
+            self.review(folder)
+
+    def _begin_review(self, first: str | None, read: tuple["Review", list["Listed"]]) -> None:
+        from napari_ihmrf.plugin.reviewing import Reviewing
+
+        study, scans = read
+        if not scans:
+            self._say("The study has no scans yet.", True)
+            return
+        self.reviewing = Reviewing(
+            study, scans, self._viewer, self.results, self.jobs, self._ask_for_scan
+        )
+        self.reviewing.ended.connect(self._end_review)
+        self._layout.insertWidget(0, self.reviewing.panel)
+        self._show_inputs(False)
+        self.reviewing.begin(first)
+
+    def _end_review(self) -> None:
+        assert self.reviewing
+        self.reviewing.panel.hide()
+        self.reviewing.panel.deleteLater()
+        self.reviewing.deleteLater()
+        self.reviewing = None
+        self._show_inputs(True)
+
+    def _show_inputs(self, visible: bool) -> None:
+        for widget in *self._openers, self.form, self.run_button:
+            widget.setVisible(visible)
+
+    def _centre_on(self, layer: Layer) -> None:
+        self._viewer.dims.set_point(range(-layer.ndim, 0), layer.extent.world.mean(axis=0))
 
     def _choose_image(self, title: str) -> str:
         patterns = " ".join(f"*{suffix}" for suffix in (*SUFFIXES, ".dcm"))
@@ -198,16 +316,28 @@ class SegmentationDock(QScrollArea):
             self._begin("Reading the voxels")
 
     def _add_opened(self, layers: list[LayerData]) -> None:
-        layer, *_ = [self._viewer.add_layer(napari.layers.Layer.create(*each)) for each in layers]
-        if layer in self.form.image.choices:
+        image = self.form.image.value
+        layer, *_ = [self._viewer.add_layer(Layer.create(*each)) for each in layers]
+        if layer not in self.form.image.choices:
+            return
+        if image is None:
             self.form.image.value = layer
-            self._viewer.dims.set_point(range(-layer.ndim, 0), layer.extent.world.mean(axis=0))
+            self._centre_on(layer)
+        else:
+            self._say(
+                f"'{image.name}' is still the image to segment. Tick '{layer.name}' as a channel, "
+                "or choose it as the image.",
+                False,
+            )
 
     def _ask_where_to_save(self) -> None:
         assert self.results.current
         inputs = self.results.current.result.subject
-        start = str(Path(inputs.grid.path).parent) if inputs.grid.path else ""
-        if folder := QFileDialog.getExistingDirectory(self, "Save the result in a folder", start):
+        origin = self.results.current.origin
+        start = origin.folder if origin else inputs.grid.path and Path(inputs.grid.path).parent
+        if folder := QFileDialog.getExistingDirectory(
+            self, "Save the result in a folder", str(start or "")
+        ):
             self._save(SavedResult(Path(folder), inputs.stem), inputs.grid)
 
     def _save(self, earlier: SavedResult, scan: Volume) -> None:
@@ -215,7 +345,15 @@ class SegmentationDock(QScrollArea):
         endings = LABELS, TABLE, SIDECAR
         exists = any((earlier.folder / (earlier.stem + ending)).exists() for ending in endings)
         try:
-            check_same_scan(earlier, scan)
+            # Labels may go back where they came from, even if their scan has moved or is missing.
+            origin = self.results.current.origin if self.results.current else None
+            if not (
+                origin
+                and earlier.sources
+                and origin.sources == earlier.sources
+                and origin.folder.resolve() == earlier.folder.resolve()
+            ):
+                check_same_scan(earlier, scan)
             if exists and not self._agrees_to_replace(earlier):
                 return
         except InputError as error:
@@ -244,8 +382,19 @@ class SegmentationDock(QScrollArea):
 
 def view(path: str | None) -> None:
     """Open napari with the dock in place, and wait until it is closed."""
-    viewer = napari.Viewer(title="napari-ihmrf")
-    _, dock = viewer.window.add_plugin_dock_widget("napari-ihmrf", "Segment")
+    dock = _new_dock()
     if path:
         dock.open(path)
     napari.run()
+
+
+def review(folder: Path, first: str | None) -> None:
+    """Likewise, on a study."""
+    _new_dock().review(folder, first)
+    napari.run()
+
+
+def _new_dock() -> SegmentationDock:
+    viewer = napari.Viewer(title="napari-ihmrf")
+    dock: SegmentationDock = viewer.window.add_plugin_dock_widget("napari-ihmrf", "Segment")[1]
+    return dock

@@ -6,7 +6,16 @@ from typing import Any
 from magicgui import widgets
 from napari import Viewer
 from napari.layers import Image, Labels, Layer
-from qtpy.QtWidgets import QComboBox, QLabel, QVBoxLayout, QWidget
+from qtpy.QtCore import QModelIndex, Qt
+from qtpy.QtWidgets import (
+    QComboBox,
+    QLabel,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QVBoxLayout,
+    QWidget,
+)
 from superqt import QCollapsible
 
 from napari_ihmrf.errors import InputError
@@ -79,6 +88,17 @@ class Request:
         return replace(inputs, stem=output_stem(named)), replace(placement, files=files)
 
 
+class _TickedIfSelected(QStyledItemDelegate):
+    """Draws a checkbox on each row of a list, since a highlight does not look like a choice."""
+
+    def initStyleOption(self, option: QStyleOptionViewItem | None, index: QModelIndex) -> None:  # noqa: N802
+        super().initStyleOption(option, index)
+        assert option is not None
+        is_selected = option.state & QStyle.StateFlag.State_Selected
+        option.features |= QStyleOptionViewItem.ViewItemFeature.HasCheckIndicator
+        option.checkState = Qt.CheckState.Checked if is_selected else Qt.CheckState.Unchecked
+
+
 class Form(QWidget):
     """The inputs, and the settings folded away beneath them."""
 
@@ -102,10 +122,11 @@ class Form(QWidget):
             choices=lambda _: [
                 each for each in self._layers(Image) if each[1] is not self.image.value
             ],
-            tooltip="Click further images of the same subject, such as T2 or FLAIR, to use them "
+            tooltip="Tick further images of the same subject, such as T2 or FLAIR, to use them "
             "too.",
         )
         self.channels.native.setSelectionMode(self.channels.native.SelectionMode.MultiSelection)
+        self.channels.native.setItemDelegate(_TickedIfSelected(self))
         self.channels.max_height = 54
         self.settings: widgets.Container[Any] = widgets.Container(
             widgets=[_setting_field(each) for each in fields(Settings)]

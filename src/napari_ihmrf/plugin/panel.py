@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from qtpy.QtCore import Qt, Signal
-from qtpy.QtGui import QColor, QIcon, QPixmap
+from qtpy.QtGui import QColor, QIcon, QKeySequence, QPixmap, QShortcut
 from qtpy.QtWidgets import (
     QAbstractItemView,
     QHBoxLayout,
@@ -25,7 +26,14 @@ from napari_ihmrf.plugin.lesion_list import LesionList
 from napari_ihmrf.plugin.plots import EvidencePlot, HistogramPlot
 from napari_ihmrf.plugin.shown import MAPS, Measured
 from napari_ihmrf.settings import MOST_SEGMENTS
-from napari_ihmrf.table import Segment, count_in_words, shares_in_words, volume_in_words
+from napari_ihmrf.table import (
+    Segment,
+    VolumeUnit,
+    count_in_words,
+    shares_in_words,
+    volume_in_words,
+    volume_unit,
+)
 
 ALERT_STYLE = "border-left: 3px solid #d55e00; padding-left: 4px"
 _COLUMNS = ("name", "mL", "share", "mean", "SD")
@@ -33,10 +41,14 @@ _ROW_HEIGHT = 22
 _MOST_ROWS = 6
 
 
-def button(text: str, tooltip: str, action: Callable[[], object] | None = None) -> QPushButton:
-    """A button that calls its action with no arguments."""
+def button(
+    text: str, tooltip: str, action: Callable[[], object] | None = None, key: str = ""
+) -> QPushButton:
+    """A button that calls its action with no arguments. Its key works while it can be pressed."""
     made = QPushButton(text)
-    made.setToolTip(tooltip)
+    made.setToolTip(f"{tooltip} Key: {key}" if key else tooltip)
+    if key:
+        QShortcut(QKeySequence(key), made, made.click, autoRepeat=False)
     if action:
         made.clicked.connect(lambda: action())
     return made
@@ -72,6 +84,7 @@ class ResultPanel(QWidget):
     labels_asked = Signal(object)
     """One of `ANATOMY_LAYERS`."""
     regions_asked = Signal()
+    refit_asked = Signal()
     save_asked = Signal()
     copy_asked = Signal(str)
 
@@ -103,6 +116,12 @@ class ResultPanel(QWidget):
         self.plots.addTab(self.lesions, "Lesions")
         self.merge = button(
             "Merge", "Make one segment of the rows that you have Ctrl-clicked.", self._merge
+        )
+        refit = button(
+            "Refit",
+            "Hold your strokes as known labels, and carry them to their surroundings.",
+            self.refit_asked.emit,
+            "Shift+R",
         )
         maps = button("Add layer", "Show more of the result.")
         menu = QMenu(maps)
@@ -138,7 +157,7 @@ class ResultPanel(QWidget):
         layout.addWidget(self.table)
         layout.addWidget(self.totals)
         layout.addWidget(self.plots, 1)
-        layout.addLayout(row_of(self.merge, maps, self.extras, save))
+        layout.addLayout(row_of(refit, self.merge, maps, self.extras, save))
         layout.addLayout(row_of(*copies))
 
     def describe(self, measured: Measured) -> None:
@@ -150,7 +169,9 @@ class ResultPanel(QWidget):
         self.count.setText(count_in_words(len(self._rows)))
         self.problems.setText("\n".join(result.problems))
         self.problems.setVisible(bool(result.problems))
-        totals = ", ".join(f"{name} {volume_in_words(ml)}" for name, ml in result.totals_ml.items())
+        unit = volume_unit(result.totals_ml["total"])
+        self.table.setHorizontalHeaderLabels([unit.name if c == "mL" else c for c in _COLUMNS])
+        totals = ", ".join(f"{n} {volume_in_words(ml, unit)}" for n, ml in result.totals_ml.items())
         shares = result.intracranial_shares
         self.totals.setText(f"{totals}\n{shares_in_words(shares)}" if shares else totals)
         self.fewer.setEnabled(len(self._rows) > 1)
@@ -158,7 +179,7 @@ class ResultPanel(QWidget):
         self.table.blockSignals(True)
         self.table.setRowCount(len(self._rows))
         for index, row in enumerate(self._rows):
-            for column, item in enumerate(_items(row)):
+            for column, item in enumerate(_items(row, unit)):
                 self.table.setItem(index, column, item)
         self.table.blockSignals(False)
         self.table.setFixedHeight((min(len(self._rows), _MOST_ROWS) + 1) * _ROW_HEIGHT + 6)
@@ -223,15 +244,22 @@ class ResultPanel(QWidget):
         self.merge_asked.emit(self._selected())
 
 
-def _items(row: Segment) -> list[QTableWidgetItem]:
+def _figure(value: float, digits: int) -> str:
+    """With no exponent, and blank where an edit has left no mean."""
+    if not np.isfinite(value):
+        return ""
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
+def _items(row: Segment, unit: VolumeUnit) -> list[QTableWidgetItem]:
     swatch = QPixmap(14, 14)
     swatch.fill(QColor(row.colour))
     items = [QTableWidgetItem(QIcon(swatch), row.name)]
     for text in (
-        f"{row.volume_ml:.4g}",
+        _figure(row.volume_ml / unit.ml, 4),
         f"{row.share:.1%}",
-        f"{row.mean[0]:.4g}",
-        f"{row.sd[0]:.3g}",
+        _figure(row.mean[0], 4),
+        _figure(row.sd[0], 3),
     ):
         item = QTableWidgetItem(text)
         item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)

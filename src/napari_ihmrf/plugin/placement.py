@@ -15,6 +15,9 @@ KEY = "ihmrf"
 DERIVED = "ihmrf_derived"
 """Marks, in its metadata, a layer that shows a result and so is not offered as an input."""
 
+REOPENED = "ihmrf_reopened"
+"""Under which a new layer's metadata holds its saved result, until the dock takes it."""
+
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "units", "axis_labels")
 _AXIS_LABELS = ("right to left", "front to back", "top to bottom")
 
@@ -41,8 +44,8 @@ class Placement:
         """A view of an array on the volume's grid, with the layer's axes."""
         return np.expand_dims(self.orientation.show(array), self.singleton_axes)
 
-    def shown_indices(self, indices: tuple[int, ...]) -> list[int]:
-        """Where a voxel of the volume lies in the layer's array."""
+    def shown_indices(self, indices: tuple[Any, ...]) -> list[Any]:
+        """Where a voxel of the volume, or an array of them, lies in the layer's array."""
         shown = [
             self.volume.shape[axis] - 1 - indices[axis] if flipped else indices[axis]
             for axis, flipped in zip(*self.orientation, strict=True)

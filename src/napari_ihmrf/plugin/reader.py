@@ -5,10 +5,14 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+import napari
+
+from napari_ihmrf.errors import InputError, InputWarning, warn
 from napari_ihmrf.io.contents import Entry, choose, mark_only, matching
 from napari_ihmrf.io.folders import files_under
 from napari_ihmrf.io.load import list_volumes, load_volume
 from napari_ihmrf.plugin.layers import LayerData, volume_layers
+from napari_ihmrf.results.saved import SavedResult
 from napari_ihmrf.samples import sample_path
 
 # More volumes than this are listed for the user to choose from, and not all opened.
@@ -37,7 +41,22 @@ def read(paths: str | list[str]) -> list[LayerData]:
         folder = Path(os.path.commonpath([file.absolute() for file in files]))
         if entries := mark_only(dicom.entries(folder, files)):
             return _layers(entries, folder, tuple(map(str, files)))
-    return [layer for path in files for layer in _layers(list_volumes(path), path)]
+    return [layer for path in files for layer in _result(path) or _layers(list_volumes(path), path)]
+
+
+def _result(path: Path) -> list[LayerData]:
+    """The layers of a saved result, if that is what the path holds."""
+    saved = SavedResult.of_labels(path)
+    if not (saved and "Settings" in saved.sidecar):
+        return []
+    from napari_ihmrf.plugin.reopening import Opened
+
+    viewer = napari.current_viewer()
+    try:
+        return Opened.read(path).layers(viewer.layers if viewer else [])
+    except InputError as error:
+        warn(f"Only the labels were opened. {error}", InputWarning)
+        return []
 
 
 def _layers(entries: list[Entry], path: Path, files: tuple[str, ...] = ()) -> list[LayerData]:

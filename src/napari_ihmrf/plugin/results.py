@@ -6,21 +6,27 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from napari import Viewer
-from napari.layers import Image, Layer
+from napari.layers import Image, Labels, Layer
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QApplication
 
-from napari_ihmrf.arrays import LabelArray
+from napari_ihmrf.arrays import BoolArray, LabelArray
 from napari_ihmrf.errors import collecting_warnings
+from napari_ihmrf.io.grids import mask_on_grid
 from napari_ihmrf.plugin.anatomy_layers import NamedLabels
 from napari_ihmrf.plugin.form import Request
 from napari_ihmrf.plugin.jobs import Jobs
 from napari_ihmrf.plugin.layers import LayerData
-from napari_ihmrf.plugin.placement import same_place
+from napari_ihmrf.plugin.placement import REOPENED, same_place
+from napari_ihmrf.plugin.reopening import Opened
 from napari_ihmrf.plugin.shown import Measured, Shown
+from napari_ihmrf.plugin.snapshot import Snapshot
+from napari_ihmrf.plugin.strokes import Refit
 from napari_ihmrf.progress import ProgressCallback, reporting_to
 from napari_ihmrf.settings import Extra
+from napari_ihmrf.table import volume_in_words
 
 if TYPE_CHECKING:
     from napari_ihmrf.results.segmentation import Segmentation
@@ -32,7 +38,7 @@ _PAINT_PAUSE_MS = 150
 class _Run:
     """A segmentation in progress."""
 
-    def __init__(self, image: Image, earlier: Shown | None) -> None:
+    def __init__(self, image: Layer, earlier: Shown | None) -> None:
         self.image = image
         self.shown = earlier
         """The layer that it will fill, once there is one."""
@@ -44,6 +50,8 @@ class Results(QObject):
 
     changed = Signal()
     """`current` is another, or has been measured again."""
+    reopened = Signal(object, object)
+    """An `Opened` and its layer, which has become the current one."""
 
     def __init__(self, viewer: Viewer, jobs: Jobs) -> None:
         super().__init__(jobs)
@@ -59,6 +67,7 @@ class Results(QObject):
         jobs.previewed.connect(self._preview)
         jobs.cancelled.connect(self._on_cancelled)
         jobs.ended.connect(self._on_ended)
+        viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.layers.selection.events.active.connect(self._on_selected)
 
@@ -78,6 +87,50 @@ class Results(QObject):
 
         self._start(run, work, independent=True)
 
+    def add_reopened(self, opened: Opened, *, share_scan: bool = True) -> list[Layer]:
+        """Add a saved result's layers, and return them."""
+        layers = opened.layers(self._viewer.layers if share_scan else [])
+        return [self._viewer.add_layer(Layer.create(*each)) for each in layers]
+
+    def take_over(self, layer: Layer) -> None:
+        """If the dock or napari's reader made a layer from a saved result, make it current."""
+        if not (opened := layer.metadata.pop(REOPENED, None)):
+            return
+        image = opened.image_among(self._viewer.layers) or layer
+        self.current = Shown.reopened(
+            layer, image, opened.placement, opened.measured, opened.result.saved
+        )
+        self._watch(self.current)
+        self.changed.emit()
+        # It may have been painted on before the dock was opened.
+        if not np.array_equal(self.current.labels(), opened.result.labels):
+            self.current.is_touched = True
+            self._measure_soon(self.current)
+        self.reopened.emit(opened, layer)
+
+    def refit(self, mask: Labels | None) -> None:
+        """Carry the strokes to their surroundings, within a corrected mask if there is one."""
+        shown = self._current()
+        snapshots = (Snapshot.of(mask), Snapshot.of(shown.image)) if mask else None
+        grid = shown.result.subject.grid
+
+        def read_mask() -> BoolArray | None:
+            if not snapshots:
+                return None
+            return mask_on_grid(
+                snapshots[0].beside(snapshots[1], shown.placement, labels=True), grid
+            )
+
+        def done(refit: Refit) -> None:
+            changed = volume_in_words(shown.refit(refit) * grid.voxel_ml)
+            if len(refit.replaced) or refit.known.any():
+                self._jobs.said.emit(f"Refit changed {changed}. Undo takes that back.", False)
+            else:
+                self._jobs.said.emit("First paint a few strokes of the right label.", False)
+
+        work = shown.refitting(read_mask)
+        self._jobs.start(lambda _: work(), done)
+
     def step_to(self, n_segments: int) -> None:
         """Label the current result's image with another count."""
         shown = self._current()
@@ -96,9 +149,7 @@ class Results(QObject):
         shown, dims = self._current(), self._viewer.dims
         place = shown.layer.data_to_world(shown.placement.shown_indices(indices))
         dims.set_point(range(-len(place), 0), place)
-        # napari has kept the camera in `scene` since 0.9.
-        camera = getattr(self._viewer, "scene", self._viewer).camera
-        camera.center = tuple(dims.point[axis] for axis in dims.displayed)
+        self._viewer.scene.camera.center = tuple(dims.point[axis] for axis in dims.displayed)
 
     def rename(self, label: int, name: str) -> None:
         """Name a segment. An empty name, or one that another has, is refused."""
@@ -210,13 +261,19 @@ class Results(QObject):
             run.shown = Shown.new(labels, run.image, run.placement)
             for other in self._all.values():
                 other.layer.visible &= other.image is not run.image
-            self._all[run.shown.layer] = run.shown
+            self._watch(run.shown)
             self._viewer.add_layer(run.shown.layer)
-            # Undo and redo announce themselves only by redrawing.
-            for event in "paint", "set_data":
-                getattr(run.shown.layer.events, event).connect(self._on_paint)
         run.shown.placement = run.placement
         return run.shown
+
+    def _watch(self, shown: Shown) -> None:
+        self._all[shown.layer] = shown
+        # Undo and redo announce themselves only by redrawing.
+        for event in "paint", "set_data":
+            getattr(shown.layer.events, event).connect(self._on_paint)
+
+    def _on_inserted(self, event: Any) -> None:
+        self.take_over(event.value)
 
     def _preview(self, labels: LabelArray) -> None:
         if run := self._run:
@@ -249,8 +306,11 @@ class Results(QObject):
         if shown := self._all.get(event.source):
             shown.is_touched |= event.type == "paint"
             if shown.is_touched:
-                self._painted.add(shown)
-                self._paint_timer.start(_PAINT_PAUSE_MS)
+                self._measure_soon(shown)
+
+    def _measure_soon(self, shown: Shown) -> None:
+        self._painted.add(shown)
+        self._paint_timer.start(_PAINT_PAUSE_MS)
 
     def _follow_paint(self) -> None:
         if self._painted and not self._jobs.busy:

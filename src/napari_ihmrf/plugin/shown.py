@@ -1,11 +1,12 @@
 """A segmentation on screen: its Labels layer, and the user's edits to it."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.layers import Image, Labels
+from napari.layers import Labels, Layer
 
 from napari_ihmrf.arrays import Array, LabelArray
 from napari_ihmrf.io.orientation import display_range
@@ -13,10 +14,14 @@ from napari_ihmrf.plugin.anatomy_layers import NamedLabels
 from napari_ihmrf.plugin.layers import LayerData, label_colormap, label_features
 from napari_ihmrf.plugin.placement import DERIVED, KEY, Placement, same_place
 from napari_ihmrf.plugin.plots import Histogram
+from napari_ihmrf.plugin.strokes import Refit, refit_strokes
+from napari_ihmrf.results.saved import SavedResult
 from napari_ihmrf.table import count_in_words
 
 if TYPE_CHECKING:
     from napari_ihmrf.results.segmentation import Segmentation
+
+OPACITY = 0.5
 
 MAPS = {
     "probabilities": "probabilities",
@@ -33,12 +38,14 @@ class Measured:
     """A result with its table and histogram made, which is too slow for the GUI thread."""
 
     result: "Segmentation"
-    histogram: Histogram
+    histogram: Histogram | None
+    """A reopened result whose scan was not found has none."""
 
     @classmethod
     def of(cls, result: "Segmentation") -> "Measured":
         """Do that work."""
-        return cls(result, Histogram.of(result))
+        _ = result.table, result.lesions
+        return cls(result, Histogram.of(result) if result.has_scan else None)
 
 
 @dataclass(eq=False)
@@ -46,7 +53,8 @@ class Shown:
     """One Labels layer, and the result that it shows."""
 
     layer: Labels
-    image: Image
+    image: Layer
+    """The scan or, if a reopened result's was not found, the labels themselves."""
     placement: Placement
     measured: Measured | None = None
     """Nothing, while a first run is still being previewed."""
@@ -56,15 +64,33 @@ class Shown:
     """Whether the user has painted, merged or renamed anything, which no run may discard."""
     names: dict[int, str] = field(default_factory=dict)
     """Those that the user has typed."""
-    _title: str = ""
+    origin: SavedResult | None = None
+    """The files that it was reopened from."""
+    _title: str | None = ""
+    """The name that the layer was last given here. A reopened result's layer keeps its file's."""
+    _merges: list[tuple["Segmentation", dict[int, str]]] = field(default_factory=list)
+    """`unpainted` and `names` before the first merge and after each, for Undo to go back to."""
+    _refits: list[Refit] = field(default_factory=list)
 
     @classmethod
-    def new(cls, labels: LabelArray, image: Image, placement: Placement) -> "Shown":
+    def reopened(
+        cls,
+        layer: Labels,
+        image: Layer,
+        placement: Placement,
+        measured: Measured,
+        origin: SavedResult,
+    ) -> "Shown":
+        """For a layer that already holds a saved result's labels."""
+        return cls(layer, image, placement, measured, measured.result, origin=origin, _title=None)
+
+    @classmethod
+    def new(cls, labels: LabelArray, image: Layer, placement: Placement) -> "Shown":
         """A layer that lies on the image."""
         layer = Labels(
             placement.show(labels),
             name=f"{count_in_words(int(labels.max()))}: {image.name}",
-            opacity=0.5,
+            opacity=OPACITY,
             metadata={KEY: placement, DERIVED: True},
             colormap=label_colormap({}),
             **same_place(image),
@@ -79,9 +105,31 @@ class Shown:
 
     def with_edits(self) -> Callable[[], "Segmentation"]:
         """A function, for another thread, that makes the result as it is on screen now."""
-        result, labels, names = self.unpainted, self.labels().copy(order="K"), dict(self.names)
+        labels = self.labels().copy(order="K")
+        self._follow_undo(labels)
+        result, names = self.unpainted, dict(self.names)
         assert result
         return lambda: _renamed(result.painted(labels), names)
+
+    def refitting(self, mask: Callable[[], Array | None]) -> Callable[[], Refit]:
+        """A function, for another thread, that carries on the strokes that are on screen now."""
+        labels = self.labels().copy(order="K")
+        self._follow_undo(labels)
+        while self._refits and self._refits[-1].is_undone_in(labels):
+            self._refits.pop()
+        result, earlier = self.unpainted, self._refits[-1] if self._refits else None
+        assert result
+        return lambda: refit_strokes(result, earlier, labels, mask())
+
+    def refit(self, refit: Refit) -> int:
+        """Show it as one step of the layer's history, and return how many voxels it changed."""
+        # A voxel that was painted meanwhile keeps its stroke.
+        is_free = self.labels()[refit.carried] == refit.replaced
+        indices = tuple(axis[is_free] for axis in refit.carried)
+        if is_free.any():
+            self._refits.append(refit)
+            self._relabel(indices, refit.after[indices])
+        return int(is_free.sum())
 
     @property
     def is_replaceable(self) -> bool:
@@ -105,18 +153,32 @@ class Shown:
         """Show a result. The layer gets a copy, since painting writes into it."""
         self.layer.data = self.placement.show(measured.result.labels.copy(order="K"))
         self.layer.editable = self.layer.visible = True
-        self.unpainted = measured.result
+        self.unpainted, self._merges, self._refits = measured.result, [], []
         self.describe(measured)
 
     def merge(self, labels: list[int], merged: Measured) -> None:
         """Relabel the layer's own array, which keeps whatever was painted during the merge."""
-        data = self.layer.data
-        for label in labels[1:]:
-            data[data == label] = labels[0]
-        self.names = {label: name for label, name in self.names.items() if label not in labels}
-        self.unpainted, self.is_touched = merged.result, True
+        assert self.unpainted
+        kept = itertools.takewhile(lambda state: state[0] is not self.unpainted, self._merges)
+        names = {label: name for label, name in self.names.items() if label not in labels}
+        self._merges = [*kept, (self.unpainted, self.names), (merged.result, names)]
+        self.unpainted, self.names, self._refits = merged.result, names, []
+        self._relabel(np.nonzero(np.isin(self.labels().T, labels[1:]))[::-1], labels[0])
         self.describe(merged)
-        self.layer.refresh()
+
+    def _relabel(self, indices: tuple[Array, ...], labels: Array | int) -> None:
+        """Change voxels of the scan's grid as a stroke would, so that Undo takes it back."""
+        self.is_touched = True
+        shown = np.broadcast_arrays(*self.placement.shown_indices(indices))
+        self.layer.data_setitem(tuple(shown), labels)
+
+    def _follow_undo(self, labels: Array) -> None:
+        """napari does not say what it undid, so the nearest state is taken, or the latest such."""
+        if self._merges:
+            self.unpainted, self.names = min(
+                reversed(self._merges),
+                key=lambda state: np.count_nonzero(labels != state[0].labels),
+            )
 
     def describe(self, measured: Measured) -> None:
         """Bring the layer's name and features up to date with the labels that it already holds."""

@@ -80,14 +80,6 @@ class Reopened(Segmentation):
         """Whether the scan was found. If not, the subject's grid is that of the label file."""
         return self._fit.has_scan
 
-    def require_scan(self) -> None:
-        """Refuse to go on without the scan's values."""
-        if not self.has_scan:
-            raise InputError(
-                f"The scan of {self.saved.labels_path.name} was not found at "
-                f"{', '.join(self.saved.sources)}. Open the result again, and say where it is."
-            )
-
     @cached_property
     def bias_field(self) -> SiteArray:
         """See `Segmentation`."""
@@ -106,7 +98,7 @@ class Reopened(Segmentation):
     @property
     def lesion_filled(self) -> SiteArray | None:
         """See `Segmentation`."""
-        self.require_scan()
+        require_scan(self)
         return super().lesion_filled
 
     @property
@@ -121,14 +113,14 @@ class Reopened(Segmentation):
 
     def sample(self, at_most: int) -> tuple[LabelArray, Array]:
         """See `Segmentation`. The values still have their bias field."""
-        self.require_scan()
+        require_scan(self)
         return super().sample(at_most)
 
     def with_n_segments(
         self, n_segments: int, progress: ProgressCallback | None = None
     ) -> Segmentation:
         """See `Segmentation`. The whole model is fitted again."""
-        self.require_scan()
+        require_scan(self)
         return super().with_n_segments(n_segments, progress)
 
     def _intracranial_ml(self) -> float | None:
@@ -142,7 +134,7 @@ class Reopened(Segmentation):
     ) -> list[Path]:
         """The record of the run is carried over, and so are the extras that still hold."""
         if {"qc", "dicom-seg"}.intersection(extras):
-            self.require_scan()
+            require_scan(self)
         stem, files = self.subject.stem, output_files(self, extras, regions=regions)
         # A study knows an unedited result by its label file's checksum.
         label_file = files[stem + LABELS]() if self._is_relabelled else self._fit.label_file
@@ -206,6 +198,15 @@ class Reopened(Segmentation):
     def _saved_image(self, extra: Extra) -> SiteArray:
         (image,) = _read_extra(self.saved, self._fit.table, self.subject.grid, extra)
         return image
+
+
+def require_scan(result: Segmentation) -> None:
+    """Refuse to go on without the scan's values."""
+    if not result.has_scan:
+        raise InputError(
+            f"The scan was not found at {', '.join(result.subject.keywords['source'])}. Open the "
+            "result again, and say where it is."
+        )
 
 
 def reopen(saved: SavedResult, volumes: list[Volume], refit: Refit) -> Reopened:

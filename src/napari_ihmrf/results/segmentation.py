@@ -290,6 +290,11 @@ class Segmentation:
             fields = self._sampled(attrgetter("bias_fields"), _QUALITY_VOXELS)
         return assess(self.table, self.evidence, self._fit.uncertainty, fields)
 
+    @property
+    def has_scan(self) -> bool:
+        """bool: False only for a saved result whose scan `load_segmentation` did not find."""
+        return True
+
     def with_n_segments(
         self, n_segments: int, progress: ProgressCallback | None = None
     ) -> "Segmentation":

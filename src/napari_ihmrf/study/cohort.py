@@ -14,9 +14,13 @@ from napari_ihmrf.study.change import Visit, change_cells
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.covariates import column_names
 from napari_ihmrf.study.dataset import COLUMNS
+from napari_ihmrf.study.decisions import Decision
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.scan import Scan
 from napari_ihmrf.table import count_in_words, volume_in_words
+
+STATUSES = "failed", "flagged", "ok", "rejected"
+"""From that which most needs a look."""
 
 # A segment is one of the cohort's if it lies within this share of the way to the next.
 _REACH = 0.25
@@ -47,11 +51,30 @@ class Row:
     """What else a reader should know."""
     has_other_settings: bool = False
     """Whether it was fitted otherwise than the last run asked."""
+    decision: Decision | None = None
+
+    @property
+    def is_reviewed(self) -> bool:
+        """Whether a reviewer has judged the labels as they are now."""
+        return (
+            isinstance(self.outcome, Record)
+            and self.decision is not None
+            and self.decision.labels_checksum == self.outcome.labels_checksum
+        )
+
+    @property
+    def is_rejected(self) -> bool:
+        """A rejection may be of the scan itself, so it holds for any new labels too."""
+        return self.decision is not None and self.decision.verdict == "rejected"
 
     @property
     def status(self) -> str:
-        """One of "failed", "flagged" and "ok"."""
-        return "failed" if isinstance(self.outcome, Failure) else "flagged" if self.flags else "ok"
+        """One of `STATUSES`. A reviewer's word outweighs the flags."""
+        if isinstance(self.outcome, Failure):
+            return "failed"
+        if self.is_rejected:
+            return "rejected"
+        return "flagged" if self.flags and not self.is_reviewed else "ok"
 
 
 class Cohort:
@@ -61,7 +84,8 @@ class Cohort:
         self.rows = rows
         self.done = [(row, row.outcome) for row in self.rows if isinstance(row.outcome, Record)]
         records = [_without_lesions(record) for _, record in self.done]
-        fitted = [record for record in records if not record.edited] or records
+        kept = [r for r, (row, _) in zip(records, self.done, strict=True) if not row.is_rejected]
+        fitted = [record for record in kept if not record.edited] or kept or records
         brains = list(filter(_is_brain, fitted))
         typical = _typical(brains or fitted)
         self.names = typical[0].names if typical else []
@@ -86,6 +110,10 @@ class Cohort:
         """The column for each of the input's own. They come last."""
         self.columns += self.carried.values()
 
+    def problems_first(self) -> list[Row]:
+        """The failures, and then the scans with the most flags."""
+        return sorted(self.rows, key=lambda row: (STATUSES.index(row.status), -len(row.flags)))
+
     def cells(self, row: Row) -> dict[str, Cell]:
         """A row of `volumes.tsv`, by column."""
         scan, record, volumes = row.scan, row.outcome, row.volumes_ml
@@ -95,6 +123,8 @@ class Cohort:
             "subject": scan.entities["sub"],
             "scan": scan.name,
             "status": row.status,
+            "review": row.decision.verdict if row.decision else None,
+            "review_note": (row.decision.note or None) if row.decision else None,
             **{self.carried[name]: text or None for name, text in scan.covariates.texts.items()},
         }
         if isinstance(record, Failure):
@@ -193,7 +223,8 @@ class Cohort:
         return [int(fitted[index]) for index in matches]
 
     def _flag_outliers(self, *, are_brains: bool) -> None:
-        rows, records = [row for row, _ in self.done], [record for _, record in self.done]
+        kept = [(row, record) for row, record in self.done if not row.is_rejected]
+        rows, records = [row for row, _ in kept], [record for _, record in kept]
         totals = np.array([sum(record.volumes_ml) or np.nan for record in records])
         least_sd = _BRAINS_LEAST_SD_OF_LOG_TOTAL if are_brains else _LEAST_SD_OF_LOG_TOTAL
         _flag(rows, "total volume", np.log(totals), 0, least_sd)

@@ -14,12 +14,13 @@ from napari_ihmrf.study.measures import describe_measure
 
 TABLE, REPORT, METHODS = "volumes.tsv", "report.html", "methods.txt"
 _DESCRIPTION = "dataset_description.json"
+_TITLE = "Segmentations of "
 COLUMNS = {
     "participant_id": "The subject's folder in this data set.",
     "session_id": "The session's folder.",
     "subject": "The subject as the input names it.",
     "scan": "The input.",
-    "status": "ok (usable), flagged or failed. The notes say why.",
+    "status": "ok (usable), flagged, rejected or failed. The notes say why.",
     "n_segments": "The number of segments.",
     "csf_ml": "Cerebrospinal fluid.",
     "gm_ml": "Grey matter.",
@@ -43,6 +44,8 @@ COLUMNS = {
         f"{name}_icv_share": f"{name}_ml over intracranial_ml."
         for name in ("csf", "gm", "wm", "lesion", "brain")
     },
+    "review": "A reviewer's decision: accepted, corrected or rejected.",
+    "review_note": "The reviewer's note.",
 }
 _SEGMENT_COLUMNS = {
     "voxels": "How many voxels carry the label.",
@@ -74,6 +77,12 @@ def is_study(folder: Path) -> bool:
     return bool(generator == "napari-ihmrf")
 
 
+def input_name(folder: Path) -> str:
+    """The name of the data set that a study was made from."""
+    description = json.loads((folder / _DESCRIPTION).read_bytes())
+    return str(description.get("Name", folder.name)).removeprefix(_TITLE)
+
+
 def check_output(folder: Path, dataset: Path) -> None:
     """Refuse a folder in which a study could replace anything but an earlier run's files."""
     if dataset == folder / TABLE:
@@ -100,7 +109,7 @@ def describe(folder: Path, name: str) -> None:
     """Start the data set. Its author may add to these files, so they are not written again."""
     generated_by = [{"Name": "napari-ihmrf", "Version": __version__}]
     description: dict[str, Any] = {
-        "Name": f"Segmentations of {name}",
+        "Name": _TITLE + name,
         "BIDSVersion": "1.10.1",
         "DatasetType": "derivative",
     }

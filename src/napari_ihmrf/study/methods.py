@@ -72,16 +72,26 @@ def methods_paragraph(cohort: Cohort, recipe: Recipe) -> str:
     sentences += _measures(records, recipe)
     if n_with_problems := sum(bool(record.problems) for record in records):
         sentences.append(f"Automatic checks found a problem in {_scans(n_with_problems)}.")
-    if n_edited := sum(record.edited for record in records):
-        sentences.append(
-            f"The labels of {_scans(n_edited)} were then edited, and each voxel that changed its "
-            "label took its whole volume along."
-        )
     if n_other := sum(row.has_other_settings for row in cohort.rows):
         sentences.append(f"Other settings or another version were used for {_scans(n_other)}.")
     used = asdict(settings) | {"max_segments": settings.truncation}
     listed = ", ".join(f"{k}={v}" for k, v in used.items() if v is not None and k != "threads")
     return " ".join([*sentences, f"The settings were {listed}."])
+
+
+def review_paragraph(cohort: Cohort) -> str:
+    """What people did after the fit, if anything."""
+    sentences = []
+    if n_edited := sum(record.edited for _, record in cohort.done):
+        sentences.append(
+            f"The labels of {_scans(n_edited)} were then edited, and each voxel that changed its "
+            "label took its whole volume along."
+        )
+    verdicts = Counter(row.decision.verdict for row in cohort.rows if row.decision)
+    if verdicts:
+        listed = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(verdicts.items()))
+        sentences.append(f"We reviewed {_scans(verdicts.total())} by eye: {listed}.")
+    return " ".join(sentences)
 
 
 def _atlas_model(records: list[Record], settings: Settings) -> list[str]:

@@ -69,7 +69,7 @@ class Study:
 
     @property
     def statuses(self) -> Counter[Cell]:
-        """Counter: How many scans are "ok", "flagged" and "failed"."""
+        """Counter: How many scans are "ok", "flagged", "rejected" and "failed"."""
         return Counter(row["status"] for row in self.rows)
 
 

@@ -1,6 +1,7 @@
 """The table and the report. They are made from all that the folder holds, whichever run made it."""
 
 import json
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,8 +16,9 @@ from napari_ihmrf.study import covariates
 from napari_ihmrf.study import dataset as top
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.cohort import Cohort, Row
+from napari_ihmrf.study.decisions import Decision
 from napari_ihmrf.study.input_files import stamp
-from napari_ihmrf.study.methods import methods_paragraph
+from napari_ihmrf.study.methods import methods_paragraph, review_paragraph
 from napari_ihmrf.study.plan import InputsInOutput
 from napari_ihmrf.study.recipe import EXTRAS_OF_EDITS, Recipe
 from napari_ihmrf.study.records import Record, recorded_results
@@ -26,6 +28,10 @@ from napari_ihmrf.study.scan import Scan
 
 # In one file at the top, because a scan that fails may have no folder.
 _FAILURES = ".failures.json"
+# What only a run can tell, since it alone knows the input and the settings.
+_HAS_LEFT = "It has left the input. Delete its edited labels to drop this row."
+_OTHER_SETTINGS = "It was fitted with other settings, or by another version."
+_NO_EXTRAS = "No extra is made again for edits: "
 
 
 class _KeptFailure(NamedTuple):
@@ -62,30 +68,20 @@ class Summary:
             rows = (self._row(stem, found.get(stem), failures.get(stem)) for stem in stems)
             kept = covariates.load_covariates(recipe.output)
             cohort = Cohort([self._described(row, found, kept, outcomes) for row in rows if row])
-            cells = [cohort.cells(row) for row in cohort.rows]
-            methods = methods_paragraph(cohort, recipe)
-            texts = {
-                top.TABLE: encode_rows([cohort.columns, *(row.values() for row in cells)]).decode(),
-                "volumes.json": top.describe_columns(cohort.columns, cohort.carried),
-                top.METHODS: methods + "\n",
-                top.REPORT: render_report(recipe.dataset.name, cohort, methods),
+            texts = cohort_texts(recipe.dataset.name, cohort, methods_paragraph(cohort, recipe)) | {
                 _FAILURES: json.dumps({stem: each._asdict() for stem, each in failures.items()}),
                 covariates.FILE: json.dumps({r.scan.stem: r.scan.covariates for r in cohort.rows}),
             }
             top.write_texts(recipe.output, texts)
-        return cells
+        return [cohort.cells(row) for row in cohort.rows]
 
     def _failures(
         self, found: dict[str, Scan], outcomes: dict[str, Failure | None]
     ) -> dict[str, _KeptFailure]:
         """Those of this run, and those of others that still hold."""
-        failures = {}
-        with suppress(OSError, ValueError, TypeError, AttributeError):
-            stored = json.loads((self.recipe.output / _FAILURES).read_bytes())
-            failures = {stem: _KeptFailure(**each) for stem, each in stored.items()}
         failures = {
             stem: each
-            for stem, each in failures.items()
+            for stem, each in _kept_failures(self.recipe.output).items()
             if stem not in outcomes
             and each.labels_stamp == self._labels_stamp(stem)
             and each.search == self.recipe.search
@@ -112,6 +108,7 @@ class Summary:
             record = untouched_record(saved) or refreshed_record(
                 saved, self.inputs.within(saved.folder)
             )
+            decision = Decision.load(saved)
         except InputError as error:
             return Row(scan, Failure(str(error)))
         if record is None:
@@ -128,19 +125,21 @@ class Summary:
         if self.recipe.regions_digest not in ("", record.regions_digest):
             # Another atlas's volumes must not land in this one's columns.
             record = replace(record, region_cells={})
-        row = Row(scan, record, has_other_settings=self._has_other_settings(record, found))
+        row = Row(
+            scan,
+            record,
+            has_other_settings=self._has_other_settings(record, found),
+            decision=decision,
+        )
         if not found or (record.scan and record.dataset != str(self.recipe.dataset)):
             row.scan = _named(stem, record.scan or "".join(record.sources[:1]), record.subject)
         if has_left:
-            row.flags.append("It has left the input. Delete its edited labels to drop this row.")
+            row.flags.append(_HAS_LEFT)
         if row.has_other_settings:
-            row.flags.append("It was fitted with other settings, or by another version.")
-        if record.input_changed:
-            row.flags.append("Its input has changed since the fit that was edited.")
-        if record.edited:
-            row.notes.append("Its labels were edited, and its volumes are those of the edit.")
-            if not_written := sorted(set(self.recipe.extras) - EXTRAS_OF_EDITS):
-                row.notes.append(f"No extra is made again for edits: {', '.join(not_written)}.")
+            row.flags.append(_OTHER_SETTINGS)
+        _add_remarks(row, record)
+        if record.edited and (not_written := sorted(set(self.recipe.extras) - EXTRAS_OF_EDITS)):
+            row.notes.append(f"{_NO_EXTRAS}{', '.join(not_written)}.")
         return row
 
     def _described(
@@ -177,6 +176,47 @@ class Summary:
 
     def _labels_stamp(self, stem: str) -> str:
         return stamp([self.recipe.saved(_named(stem)).labels_path])
+
+
+def cohort_texts(name: str, cohort: Cohort, methods_of_fit: str) -> dict[str, str]:
+    """The table, the report and the methods, by the names of their files."""
+    rows = (cohort.cells(row).values() for row in cohort.rows)
+    methods = "\n".join(filter(None, [methods_of_fit, review_paragraph(cohort)]))
+    return {
+        top.TABLE: encode_rows([cohort.columns, *rows]).decode(),
+        "volumes.json": top.describe_columns(cohort.columns, cohort.carried),
+        top.METHODS: methods + "\n",
+        top.REPORT: render_report(name, cohort, methods),
+    }
+
+
+def add_earlier_remarks(row: Row, notes: str) -> None:
+    """Give a row what the last run said of it in these notes, and what its record says now."""
+    assert isinstance(row.outcome, Record)
+    row.flags += [flag for flag in (_HAS_LEFT, _OTHER_SETTINGS) if flag in notes]
+    _add_remarks(row, row.outcome)
+    row.notes += re.findall(f"{_NO_EXTRAS}[^.]*[.]", notes)
+
+
+def _add_remarks(row: Row, record: Record) -> None:
+    if record.input_changed:
+        row.flags.append("Its input has changed since the fit that was edited.")
+    if record.edited:
+        row.notes.append("Its labels were edited, and its volumes are those of the edit.")
+    if row.decision and not row.is_reviewed:
+        row.flags.append(f"Its labels have changed since it was {row.decision.verdict}.")
+
+
+def failed_stems(output: Path) -> dict[str, str]:
+    """The stem of each scan that failed, by its name."""
+    return {each.scan: stem for stem, each in _kept_failures(output).items()}
+
+
+def _kept_failures(output: Path) -> dict[str, _KeptFailure]:
+    with suppress(OSError, ValueError, TypeError, AttributeError):
+        stored = json.loads((output / _FAILURES).read_bytes())
+        return {stem: _KeptFailure(**each) for stem, each in stored.items()}
+    return {}
 
 
 def recorded_stems(output: Path) -> frozenset[str]:

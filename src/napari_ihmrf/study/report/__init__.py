@@ -8,10 +8,9 @@ from jinja2 import Environment, PackageLoader
 
 from napari_ihmrf.results.colours import palette
 from napari_ihmrf.study.cluster import Failure
-from napari_ihmrf.study.cohort import Cohort, Row, column_name
+from napari_ihmrf.study.cohort import STATUSES, Cohort, Row, column_name
 from napari_ihmrf.study.records import thumbnail_name
 
-_ORDER = {"failed": 0, "flagged": 1, "ok": 2}
 _LESIONS = {"lesion_ml": "Lesions (mL)", "lesion_count": "Lesion count"}
 _SKULL = {"intracranial_ml": "Intracranial (mL)", "brain_icv_share": "Brain / intracranial"}
 _FIGURES = {
@@ -31,13 +30,13 @@ def render_report(name: str, cohort: Cohort, methods: str) -> str:
     figures = (
         volumes | (_LESIONS if has_lesions else {}) | (_SKULL if has_skulls else {}) | _FIGURES
     )
-    rows = sorted(cohort.rows, key=lambda row: (_ORDER[row.status], -len(row.flags)))
+    rows = cohort.problems_first()
     scans = [_entry(row, cohort, list(figures)) for row in rows]
     environment = Environment(loader=PackageLoader(__name__, "."), autoescape=True)
     return environment.get_template("page.html").render(
         name=name,
         methods=methods,
-        counts={status: sum(row.status == status for row in rows) for status in _ORDER},
+        counts={status: sum(row.status == status for row in rows) for status in STATUSES},
         study={"figures": list(figures.values()), "scans": scans, **_plotted(rows, cohort)},
         script_hash=_script_hash(environment),
     )
@@ -45,7 +44,8 @@ def render_report(name: str, cohort: Cohort, methods: str) -> str:
 
 def _plotted(rows: list[Row], cohort: Cohort) -> dict[str, Any]:
     """The table's columns that can be plotted, each with a value for every row."""
-    table = [cohort.cells(row) for row in rows]
+    left_out = dict.fromkeys(cohort.columns)
+    table = [left_out if row.is_rejected else cohort.cells(row) for row in rows]
     columns = {name: [cells[name] for cells in table] for name in cohort.columns}
     variables = [*cohort.carried.values(), "session_id", "participant_id"]
     return {
@@ -65,7 +65,7 @@ def _entry(row: Row, cohort: Cohort, columns: list[str]) -> dict[str, Any]:
         "name": scan.name,
         "id": scan.stem,
         "status": row.status,
-        "values": [_rounded(cells[column]) for column in columns],
+        "values": [None if row.is_rejected else _rounded(cells[column]) for column in columns],
     }
     if isinstance(record, Failure):
         return entry | {"notes": [record.cause], "segments": []}
@@ -73,10 +73,18 @@ def _entry(row: Row, cohort: Cohort, columns: list[str]) -> dict[str, Any]:
     colours = palette(dict(zip(record.labels, record.names, strict=True)))
     picture = thumbnail_name(scan.stem)
     return entry | {
-        "notes": row.flags + row.notes,
+        "notes": _review(row) + row.flags + row.notes,
+        "command": f"ihmrf review . --scan {scan.stem}",
         "picture": (scan.folder / picture).as_posix() if picture in record.files else None,
         "segments": [(name, colours.get(label), _rounded(ml)) for label, name, ml in segments],
     }
+
+
+def _review(row: Row) -> list[str]:
+    if not row.decision:
+        return []
+    verdict, note, _ = row.decision
+    return [f"{verdict.capitalize()} in review{': ' + note if note else '.'}"]
 
 
 def _rounded(value: Any) -> float | None:

@@ -80,6 +80,7 @@ function card(scan) {
       make("ul", {}, ...scan.notes.map((note) => make("li", {}, note))),
       make("p", {}, ...segments),
       make("small", {}, quality.join(" · ")),
+      scan.command ? make("p", {}, make("code", { title: "Run this in the report's folder" }, scan.command)) : "",
     ),
   );
 }
