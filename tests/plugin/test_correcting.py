@@ -1,7 +1,7 @@
 import nibabel as nib
 import numpy as np
 import pytest
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox
 
 from napari_ihmrf import load_segmentation, segment_volume
@@ -114,6 +114,22 @@ def test_each_plane_is_upright_and_its_letters_are_true(viewer, dock, wait, keys
     assert "".join(each.text for each in dock.looking.letters) == "APLR"
     layer.scale = layer.scale * (1, 1, -1)
     assert not any(each.visible for each in dock.looking.letters)
+
+
+def test_a_click_in_a_side_view_moves_the_cursor_of_all_three(
+    viewer, dock, segmented, press, qtbot
+):
+    press("3 views")
+    coronal, sagittal = dock.looking.side_views
+    before, (top, _, right) = sagittal.grab().toImage(), viewer.dims.point
+    qtbot.mouseClick(
+        coronal, Qt.MouseButton.LeftButton, pos=coronal.rect().center() + QPoint(20, -20)
+    )
+    assert viewer.dims.point[0] < top
+    assert viewer.dims.point[2] > right
+    assert sagittal.grab().toImage() != before
+    press("3 views")
+    assert "Other planes" not in viewer.window.dock_widgets
 
 
 def test_keys_outline_and_hide_the_labels(segmented, keys):

@@ -407,7 +407,7 @@ def test_a_problem_is_shown_with_its_result(dock, patient, press, wait):
 def test_the_list_of_lesions_jumps_to_each_and_follows_the_brush(
     viewer, dock, patient, press, wait, qtbot
 ):
-    for path in reversed(patient.paths):
+    for path in patient.paths:
         dock.open(path)
         wait()
     dock.form.channels.value = [viewer.layers["flair"]]

@@ -103,7 +103,7 @@ def test_no_scan_is_overwritten_after_its_layer_is_closed(
 def test_saving_reopened_labels_updates_their_table(viewer, scan, tmp_path):
     path, _, sidecar = segment_volume(scan).save(tmp_path / "out")
     before = SavedResult.of_labels(path).table
-    (layer,) = viewer.open(path, plugin=PLUGIN)
+    layer = viewer.open(path, plugin=PLUGIN)[-1]
     layer.data[17:19, 21:23, 19:21] = 5
     layer.save(str(path), plugin=PLUGIN)
     after = SavedResult.of_labels(path).table

@@ -12,7 +12,6 @@ from qtpy.QtGui import QHideEvent
 from qtpy.QtWidgets import (
     QFileDialog,
     QInputDialog,
-    QMessageBox,
     QProgressBar,
     QScrollArea,
     QVBoxLayout,
@@ -21,10 +20,8 @@ from qtpy.QtWidgets import (
 
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import Entry, matching
-from napari_ihmrf.io.formats import SUFFIXES
 from napari_ihmrf.io.load import list_volumes
-from napari_ihmrf.io.volume import Volume
-from napari_ihmrf.plugin import anatomy_layers
+from napari_ihmrf.plugin import anatomy_layers, questions
 from napari_ihmrf.plugin.form import Form
 from napari_ihmrf.plugin.jobs import Jobs
 from napari_ihmrf.plugin.layers import LayerData, volume_layers
@@ -32,10 +29,8 @@ from napari_ihmrf.plugin.looking import Looking
 from napari_ihmrf.plugin.panel import ALERT_STYLE, ResultPanel, button, row_of, wrapped_label
 from napari_ihmrf.plugin.reopening import Opened
 from napari_ihmrf.plugin.results import Results
-from napari_ihmrf.preprocess.subject import IN_MEMORY
 from napari_ihmrf.progress import Progress
-from napari_ihmrf.results.edits import check_same_scan
-from napari_ihmrf.results.saved import LABELS, SIDECAR, TABLE, SavedResult
+from napari_ihmrf.results.saved import SavedResult
 from napari_ihmrf.samples import sample_path
 from napari_ihmrf.table import count_in_words
 
@@ -226,25 +221,11 @@ class SegmentationDock(QScrollArea):
             QTimer.singleShot(0, partial(self._find_scan, opened, layer))
 
     def _find_scan(self, opened: Opened, layer: Layer) -> None:
-        if source := self._ask_for_scan(opened):
+        if source := questions.moved_scan(self, opened.result.saved):
             is_painted = bool(self.results.current and self.results.current.is_touched)
             self._reopen(opened.result.saved.labels_path, source, None if is_painted else layer)
         else:
             self._say("The scan was not found. The labels can still be edited and saved.", False)
-
-    def _ask_for_scan(self, opened: Opened) -> Path | None:
-        source = opened.result.saved.sources[0]
-        title = f"Where is the scan that was at {source}?"
-        if source == IN_MEMORY:
-            title = "Which file holds the scan of these labels?"
-        # A DICOM series is recorded as its folder.
-        is_folder = source != IN_MEMORY and not source.lower().endswith((*SUFFIXES, ".dcm"))
-        path = (
-            QFileDialog.getExistingDirectory(self, title)
-            if is_folder
-            else self._choose_image(title)
-        )
-        return Path(path) if path else None
 
     def _ask_for_study(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Choose the output folder of a study"):
@@ -258,7 +239,7 @@ class SegmentationDock(QScrollArea):
             self._say("The study has no scans yet.", True)
             return
         self.reviewing = Reviewing(
-            study, scans, self._viewer, self.results, self.jobs, self._ask_for_scan
+            study, scans, self._viewer, self.results, self.jobs, partial(questions.moved_scan, self)
         )
         self.reviewing.ended.connect(self._end_review)
         self._layout.insertWidget(0, self.reviewing.panel)
@@ -280,18 +261,12 @@ class SegmentationDock(QScrollArea):
     def _centre_on(self, layer: Layer) -> None:
         self._viewer.dims.set_point(range(-layer.ndim, 0), layer.extent.world.mean(axis=0))
 
-    def _choose_image(self, title: str) -> str:
-        patterns = " ".join(f"*{suffix}" for suffix in (*SUFFIXES, ".dcm"))
-        return QFileDialog.getOpenFileName(self, title, "", f"Images ({patterns});;All files (*)")[
-            0
-        ]
-
     def _ask_for_file(self) -> None:
-        if path := self._choose_image("Open a scan"):
+        if path := questions.image_file(self, "Open a scan"):
             self.open(path)
 
     def _ask_for_regions(self) -> None:
-        if path := self._choose_image("Choose a label image in MNI space"):
+        if path := questions.image_file(self, "Choose a label image in MNI space"):
             self.panel.extras.offer_regions(Path(path))
             self.results.add_labels(partial(anatomy_layers.regions, Path(path)))
             self._begin("Registering to MNI space")
@@ -331,53 +306,19 @@ class SegmentationDock(QScrollArea):
             )
 
     def _ask_where_to_save(self) -> None:
-        assert self.results.current
-        inputs = self.results.current.result.subject
-        origin = self.results.current.origin
-        start = origin.folder if origin else inputs.grid.path and Path(inputs.grid.path).parent
-        if folder := QFileDialog.getExistingDirectory(
-            self, "Save the result in a folder", str(start or "")
-        ):
-            self._save(SavedResult(Path(folder), inputs.stem), inputs.grid)
-
-    def _save(self, earlier: SavedResult, scan: Volume) -> None:
-        """Ask before replacing this scan's result, and refuse to replace another's."""
-        endings = LABELS, TABLE, SIDECAR
-        exists = any((earlier.folder / (earlier.stem + ending)).exists() for ending in endings)
+        shown, extras = self.results.current, self.panel.extras
+        assert shown
         try:
-            # Labels may go back where they came from, even if their scan has moved or is missing.
-            origin = self.results.current.origin if self.results.current else None
-            if not (
-                origin
-                and earlier.sources
-                and origin.sources == earlier.sources
-                and origin.folder.resolve() == earlier.folder.resolve()
-            ):
-                check_same_scan(earlier, scan)
-            if exists and not self._agrees_to_replace(earlier):
-                return
+            answer = questions.destination(self, shown.result.subject, shown.origin)
         except InputError as error:
             self._say(str(error), True)
             return
-        extras = self.panel.extras
-        self.results.save(
-            earlier.folder, overwrite=exists, extras=extras.ticked, regions=extras.regions
-        )
-        self._begin("Saving")
-
-    def _agrees_to_replace(self, earlier: SavedResult) -> bool:
-        if not earlier.sidecar:
-            what = "labels under this scan's name, with no record of where they came from"
-        elif earlier.has_labels and earlier.is_edited:
-            what = "a result for this scan, which has been corrected by hand"
-        else:
-            what = "a result for this scan"
-        buttons = QMessageBox.StandardButton
-        question = f"This folder already has {what}. Replace the files?"
-        answer = QMessageBox.question(
-            self, "Replace?", question, buttons.Yes | buttons.No, buttons.No
-        )
-        return answer == buttons.Yes
+        if answer:
+            folder, overwrite = answer
+            self.results.save(
+                folder, overwrite=overwrite, extras=extras.ticked, regions=extras.regions
+            )
+            self._begin("Saving")
 
 
 def view(path: str | None) -> None:

@@ -1,23 +1,26 @@
 """Anatomical planes, the letters that say which side is which, and how labels are drawn."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
 from napari import Viewer
-from napari.components.overlays import CrosshairOverlay, TextOverlay
+from napari.components.overlays import TextOverlay
 from napari.layers import Image, Labels, Layer
-from nibabel.orientations import aff2axcodes
-from qtpy.QtWidgets import QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QMainWindow, QWidget
 
+from napari_ihmrf.plugin.directions import OPPOSITE, anatomical_directions
 from napari_ihmrf.plugin.panel import button, row_of
-from napari_ihmrf.plugin.placement import DERIVED, KEY
+from napari_ihmrf.plugin.placement import DERIVED
 from napari_ihmrf.plugin.shown import OPACITY
+from napari_ihmrf.plugin.side_views import SideView
 
 # The directions that each plane is at right angles to.
 _PLANES = {"Axial": "SI", "Coronal": "AP", "Sagittal": "LR"}
-OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
 _EDGES = "top_center", "bottom_center", "middle_left", "middle_right"
+# They may lie on the scan or beside it, in either theme.
+_LETTER_STYLE = {"font_size": 12, "color": "white", "box": True, "box_color": "black"}
 
 
 class Looking(QWidget):
@@ -28,7 +31,7 @@ class Looking(QWidget):
         self._viewer = viewer
         self.planes = {
             name: button(
-                name[:3] if name != "Axial" else name,
+                name[:3].removesuffix("i"),
                 f"The {name.lower()} plane through the cursor, which Shift-click moves.",
                 partial(self._show_plane, name),
                 f"Shift+{name[0]}",
@@ -37,21 +40,23 @@ class Looking(QWidget):
         }
         self.outlines = button("Outline", "Outlines in place of fills.", self._draw, "Shift+O")
         self.hidden = button("Hide", "Hide the labels, or show them again.", self._hide, "H")
-        self.outlines.setCheckable(True)
-        self.hidden.setCheckable(True)
+        self.three_views = button("3 views", "Show the other two planes.", self._link, "Shift+T")
+        for each in self.outlines, self.hidden, self.three_views:
+            each.setCheckable(True)
+        self.side_views: list[SideView] = []
+        self._side_dock: QWidget | None = None
         self._hidden_layers: list[Layer] = []
-        layout = row_of(*self.planes.values(), self.outlines, self.hidden)
+        layout = row_of(*self.planes.values(), self.three_views, self.outlines, self.hidden)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
         self.setLayout(layout)
 
         # A dock that was closed and opened again finds those of the first.
-        canvas, scene = viewer.canvas.overlays, viewer.scene.overlays
+        overlays = viewer.canvas.overlays
         self.letters = [
-            canvas.setdefault(f"ihmrf_{edge}", TextOverlay(position=edge, font_size=14, box=False))
+            overlays.setdefault(f"ihmrf_{edge}", TextOverlay(position=edge, **_LETTER_STYLE))
             for edge in _EDGES
         ]
-        self._crosshair = scene.setdefault("ihmrf_cursor", CrosshairOverlay(color="yellow"))
         if _move_cursor not in viewer.mouse_drag_callbacks:
             viewer.mouse_drag_callbacks.append(_move_cursor)
         layers, dims = viewer.layers.events, viewer.dims.events
@@ -75,6 +80,25 @@ class Looking(QWidget):
         # napari fits the new plane to the window. After zooming in, the cursor is what matters.
         if zoom > 1.5 * camera.zoom:
             camera.zoom, camera.center = zoom, [point[axis] for axis in dims.displayed]
+
+    def _link(self) -> None:
+        window = self._viewer.window
+        if self._side_dock:
+            # Its own close button may have removed it already.
+            with suppress(LookupError, RuntimeError):
+                window.remove_dock_widget(self._side_dock)
+        self._side_dock, self.side_views = None, []
+        if self.three_views.isChecked():
+            self.side_views = [SideView(self._viewer, number) for number in (0, 1)]
+            if isinstance(main := self.window(), QMainWindow):
+                # Under the canvas alone, they leave the other docks their height.
+                main.setCorner(Qt.Corner.BottomLeftCorner, Qt.DockWidgetArea.LeftDockWidgetArea)
+                main.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
+            both = QWidget()
+            both.setLayout(row_of(*self.side_views))
+            self._side_dock = window.add_dock_widget(
+                both, name="Other planes", area="bottom", add_vertical_stretch=False
+            )
 
     def _mark_sides(self, *_: object) -> None:
         dims, directions = self._viewer.dims, anatomical_directions(self._viewer)
@@ -126,34 +150,7 @@ class Looking(QWidget):
         self._hidden_layers = [each for each in self._hidden_layers if each is not event.value]
 
 
-def topmost_scan(viewer: Viewer) -> Image | None:
-    """The visible image that covers the others."""
-    return next((e for e in reversed(viewer.layers) if isinstance(e, Image) and e.visible), None)
-
-
-def anatomical_directions(viewer: Viewer) -> dict[int, str]:
-    """For each of the viewer's axes, the letter that it runs towards in the topmost scan.
-
-    It is empty unless that is certain: another reader's layer, or one that the user has turned or
-    mirrored, gets no letters.
-    """
-    layer = topmost_scan(viewer)
-    placement = layer.metadata.get(KEY) if layer else None
-    if not (layer and placement and placement.volume.oriented):
-        return {}
-    shape = tuple(layer.level_shapes[0][: layer.ndim])
-    origin = np.array(layer.data_to_world(np.zeros(layer.ndim)))
-    steps = np.array([layer.data_to_world(step) - origin for step in np.eye(layer.ndim)])
-    is_upright = (np.diag(steps) > 0.9 * np.linalg.norm(steps, axis=1)).all()
-    if shape != placement.shown_shape or not is_upright:
-        return {}
-    # napari matches a layer's axes with the viewer's last ones.
-    axes = range(viewer.dims.ndim - layer.ndim, viewer.dims.ndim)
-    return dict(zip(axes, aff2axcodes(placement.affine), strict=False))
-
-
 def _move_cursor(viewer: Viewer, event: Any) -> None:
     is_free = getattr(viewer.layers.selection.active, "mode", "pan_zoom") == "pan_zoom"
     if "Shift" in event.modifiers and is_free and viewer.dims.ndisplay == 2:
         viewer.dims.point = tuple(event.position)
-        viewer.scene.overlays["ihmrf_cursor"].visible = True

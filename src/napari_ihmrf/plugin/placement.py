@@ -32,6 +32,8 @@ class Placement:
     """The files that the layer's values came from, even if they have been changed since."""
     singleton_axes: tuple[int, ...] = ()
     """The layer's axes of length 1, such as a single time point, that the volume does not have."""
+    labels_path: str | None = None
+    """For a reopened result, its label file."""
 
     @classmethod
     def upright(cls, volume: Volume, files: tuple[str, ...] = ()) -> Self:

@@ -1,7 +1,7 @@
 """A saved result as layers: its scan, and labels that the dock takes over."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -45,7 +45,7 @@ class Opened:
         pairs = list(zip(subject.volumes, subject.registrations, strict=True)) * result.has_scan
         scans = [layer for volume, each in pairs for layer in volume_layers(each.placed(volume))]
         measured = Measured.of(result)
-        return cls(result, measured, placement, scans[::-1])
+        return cls(result, measured, replace(placement, labels_path=str(path)), scans[::-1])
 
     def layers(self, already_open: Iterable[Layer] = ()) -> list[LayerData]:
         """The labels come last. The scan is left out if it is open."""

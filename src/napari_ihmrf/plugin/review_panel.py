@@ -1,5 +1,6 @@
 """The dock's list of a study's scans. It only shows, and signals what the user asks."""
 
+from collections.abc import Collection
 from functools import partial
 
 from qtpy.QtCore import Qt, Signal
@@ -68,12 +69,15 @@ class ReviewPanel(QWidget):
         n_decided = sum(scan.decision is not None for scan in scans)
         self.tally.setText(f"{n_decided:,} of {len(scans):,} reviewed")
 
-    def describe(self, index: int, scan: Listed, *, can_decide: bool) -> None:
-        """Make a scan the current one."""
+    def describe(
+        self, index: int, scan: Listed, problems: Collection[str] = (), *, can_decide: bool
+    ) -> None:
+        """Make a scan the current one. Its result's own `problems` stand beside the count."""
         self._index = index
         self.select_current()
-        self.reasons.setText("\n".join(scan.reasons))
-        self.reasons.setVisible(bool(scan.reasons))
+        reasons = [reason for reason in scan.reasons if reason not in problems]
+        self.reasons.setText("\n".join(reasons))
+        self.reasons.setVisible(bool(reasons))
         self.note.setText(scan.decision.note if scan.decision else "")
         self.note.clearFocus()
         for widget in self.accept, self.reject, self.note:

@@ -18,6 +18,7 @@ from napari_ihmrf.plugin.reopening import Opened
 from napari_ihmrf.plugin.results import Results
 from napari_ihmrf.plugin.review_panel import ReviewPanel
 from napari_ihmrf.plugin.shown import Shown
+from napari_ihmrf.results.saved import SavedResult
 from napari_ihmrf.study.decisions import Verdict
 from napari_ihmrf.study.review import Listed, Review
 
@@ -51,7 +52,7 @@ class Reviewing(QObject):
         viewer: Viewer,
         results: Results,
         jobs: Jobs,
-        ask_for_scan: Callable[[Opened], Path | None],
+        ask_for_scan: Callable[[SavedResult], Path | None],
     ) -> None:
         super().__init__(jobs)
         self._study, self.scans, self._ask_for_scan = study, scans, ask_for_scan
@@ -179,7 +180,7 @@ class Reviewing(QObject):
 
     def _show(self, opened: Opened) -> None:
         if not opened.result.has_scan and self._asks:
-            if source := self._ask_for_scan(opened):
+            if source := self._ask_for_scan(opened.result.saved):
                 self._near.insert(0, source)
                 self._read_ahead.clear()
                 self._show_when_read(self._read(self.index, source))
@@ -198,7 +199,7 @@ class Reviewing(QObject):
             layers, self._results.current, result, list(result.names), result.saved.checksum
         )
         self._viewer.reset_view()
-        self.panel.describe(self.index, self.scans[self.index], can_decide=True)
+        self.panel.describe(self.index, self.scans[self.index], result.problems, can_decide=True)
         if not result.has_scan:
             self._jobs.said.emit(f"The scan is no longer at {result.saved.sources[0]}.", True)
         self._read_neighbours()

@@ -73,7 +73,7 @@ def _encode(layer: LayerData, *, compress: bool) -> bytes:
 
 def _labels_and_scan(layer: Snapshot) -> tuple[Volume, Volume | None]:
     """The labels, with the path of any label file that they came from, and the scan they label."""
-    labels, path = layer.place().volume, None
+    labels, path = layer.place().volume, layer.placement.labels_path if layer.placement else None
     scan = layer.placement.volume if layer.placement else None
     if scan and is_label_file(scan):
         path, scan = scan.path, None
