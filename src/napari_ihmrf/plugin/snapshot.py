@@ -64,8 +64,9 @@ class Snapshot:
     @property
     def files(self) -> tuple[str, ...]:
         """All that the layer is known to have been read from."""
-        known = self.placement.files if self.placement else ()
-        return (*known, self.path) if self.path else known
+        if self.placement and self.placement.files:
+            return self.placement.files
+        return (self.path,) if self.path else ()
 
     @property
     def file_name(self) -> str:

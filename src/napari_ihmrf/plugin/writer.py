@@ -108,7 +108,8 @@ def _scan_files(states: list[dict[str, Any]]) -> list[str]:
     every = [state["metadata"] for state in states] + [layer.metadata for layer in _layers()]
     placements = [metadata[KEY] for metadata in every if KEY in metadata]
     files = [file for each in placements if not is_label_file(each.volume) for file in each.files]
-    images = [layer for layer in _layers() if isinstance(layer, Image)]
+    # For the scan of a reopened result, napari gives the label file as its source.
+    images = [each for each in _layers() if isinstance(each, Image) and KEY not in each.metadata]
     return files + [layer.source.path for layer in images if layer.source.path]
 
 
