@@ -15,6 +15,9 @@ KEY = "ihmrf"
 DERIVED = "ihmrf_derived"
 """Marks, in its metadata, a layer that shows a result and so is not offered as an input."""
 
+REOPENED = "ihmrf_reopened"
+"""Under which a new layer's metadata holds its saved result, until the dock takes it."""
+
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "units", "axis_labels")
 _AXIS_LABELS = ("right to left", "front to back", "top to bottom")
 
@@ -29,6 +32,8 @@ class Placement:
     """The files that the layer's values came from, even if they have been changed since."""
     singleton_axes: tuple[int, ...] = ()
     """The layer's axes of length 1, such as a single time point, that the volume does not have."""
+    labels_path: str | None = None
+    """For a reopened result, its label file."""
 
     @classmethod
     def upright(cls, volume: Volume, files: tuple[str, ...] = ()) -> Self:
@@ -41,8 +46,8 @@ class Placement:
         """A view of an array on the volume's grid, with the layer's axes."""
         return np.expand_dims(self.orientation.show(array), self.singleton_axes)
 
-    def shown_indices(self, indices: tuple[int, ...]) -> list[int]:
-        """Where a voxel of the volume lies in the layer's array."""
+    def shown_indices(self, indices: tuple[Any, ...]) -> list[Any]:
+        """Where a voxel of the volume, or an array of them, lies in the layer's array."""
         shown = [
             self.volume.shape[axis] - 1 - indices[axis] if flipped else indices[axis]
             for axis, flipped in zip(*self.orientation, strict=True)
