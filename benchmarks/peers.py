@@ -14,14 +14,14 @@ from benchmarks.tools import TOOLS
 HERE = Path(__file__).parent
 
 
-def peer_python() -> Path:
-    """The interpreter of the peers' environment, which is made on first use."""
-    environment = HERE.parent / ".venv-peers"
+def peer_python(name: str = "peer") -> Path:
+    """The interpreter of some peers' environment, which is made on first use."""
+    environment = HERE.parent / f".venv-{name}s"
     python = environment / "bin" / "python"
     if not python.exists():
         venv.create(environment, with_pip=True)
     subprocess.run(
-        [python, "-m", "pip", "install", "-qr", HERE / "peer-requirements.txt"], check=True
+        [python, "-m", "pip", "install", "-qr", HERE / f"{name}-requirements.txt"], check=True
     )
     return python
 
@@ -45,7 +45,8 @@ def main() -> None:
     """Print one row for each tool, which has all cores to itself."""
     scans, python = [scan.cropped() for scan in datasets.ibsr()], peer_python()
     # Compiling would count towards our peak memory.
-    TOOLS["napari-ihmrf"](scans[0].channels[0], None, scans[0].spacing)
+    for ours in list(TOOLS.values())[:2]:
+        ours(scans[0].channels[0], None, scans[0].spacing)
     print(
         "| Tool | Dice CSF / GM / WM | Mean | Median time | Against ours | Peak memory | Failed |"
     )

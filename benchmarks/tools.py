@@ -12,19 +12,19 @@ import numpy as np
 
 
 def ours(image, mask, spacing):
-    """With every default: it is told neither the mask nor the count."""
-    from napari_ihmrf import segment_volume
-
-    return segment_volume(image, spacing=spacing).labels
-
-
-def ours_in_full(image, mask, spacing):
-    """The same, and also the tissues' names and volumes, which are otherwise made on first use."""
+    """With every default, so told neither mask nor count. It gives names and volumes too."""
     from napari_ihmrf import segment_volume
 
     result = segment_volume(image, spacing=spacing)
     assert result.table
     return result.labels
+
+
+def ours_without_atlas(image, mask, spacing):
+    """By intensity alone, which like the peers below gives no names."""
+    from napari_ihmrf import segment_volume
+
+    return segment_volume(image, spacing=spacing, priors=None).labels
 
 
 def nipy(image, mask, spacing):
@@ -57,7 +57,7 @@ def atropos(image, mask, spacing, *, n4=False):
 
 TOOLS = {
     "napari-ihmrf": ours,
-    "napari-ihmrf, with names and volumes": ours_in_full,
+    "napari-ihmrf, priors=None": ours_without_atlas,
     "nipy": nipy,
     "DIPY": dipy,
     "Atropos": atropos,
@@ -77,7 +77,7 @@ if __name__ == "__main__":
     tool, scan = TOOLS[sys.argv[1]], np.load(sys.argv[2])
     image, mask, spacing = scan["image"], scan["mask"], tuple(scan["spacing"].tolist())
     # A coarse copy warms every tool alike, so that imports and compiled code are not timed.
-    tool(image[::3, ::3, ::3].copy(), mask[::3, ::3, ::3].copy(), spacing)
+    tool(image[::3, ::3, ::3].copy(), mask[::3, ::3, ::3].copy(), tuple(3 * s for s in spacing))
     start = time.perf_counter()
     labels = tool(image, mask, spacing)
     np.savez(

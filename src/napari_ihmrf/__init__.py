@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from napari_ihmrf.segment import segment_volume
     from napari_ihmrf.study.run import Study, segment_study
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Cancelled",

@@ -42,9 +42,10 @@ _SEARCH_STEP_MM, _MOST_CENTRES = 12, 1500
 # Below this height in the atlas lie the face and the neck, which vary too much to be matched.
 _FACE_MM = 53
 _LEAST_IN_VIEW = 0.3
-_SETTLED_MM, _MOST_FINAL_ROUNDS = 1.0, 8
-# A step is taken with the histograms held still, which makes it too short by about this much.
-_OVER_RELAXATION = 1.6
+_SETTLED_MM, _MOST_FINAL_ROUNDS = 0.5, 8
+# Steps are lengthened on the blurred atlas, to get far, and shortened on the sharper one, where
+# they would overshoot to and fro.
+_STEP_LENGTH = {"coarse": 1.5, "medium": 0.8}
 # With this score, and no more stretch than heads have, a fit ends the search.
 _SURELY_A_BRAIN, _MOST_STRETCH = 0.035, 1.3
 
@@ -307,13 +308,15 @@ def _refine(
         density = np.einsum("ig,ig->i", priors, histograms[bins])
         weights = (histograms @ _GROUPS.T)[bins] / density[:, None]
         forces = atlas.atlas_maps(level).weighted_gradient(points, weights) / np.float32(atlas.FULL)
-        to_atlas = _gauss_newton_step(to_atlas, points, forces, stiffness) @ to_atlas
+        to_atlas = (
+            _gauss_newton_step(to_atlas, points, forces, stiffness, _STEP_LENGTH[level]) @ to_atlas
+        )
     information = np.log(density / overall[bins, 0]).mean() * in_view.mean()
     return AffineFit(to_atlas, float(information))
 
 
 def _gauss_newton_step(
-    to_atlas: FloatArray, points: SiteArray, forces: SiteArray, stiffness: float
+    to_atlas: FloatArray, points: SiteArray, forces: SiteArray, stiffness: float, length: float
 ) -> FloatArray:
     """A further transform of the atlas's space. `forces` are the gradients of log p(intensity).
 
@@ -329,7 +332,7 @@ def _gauss_newton_step(
     symmetric = (np.eye(9) + np.eye(9)[np.arange(9).reshape(3, 3).T.ravel()]) / 2
     curvature[:9, :9] += stiffness * (symmetric - np.outer(np.eye(3), np.eye(3)) / 3)
     gradient[:9] -= stiffness * strain.ravel()
-    step = _OVER_RELAXATION * np.linalg.solve(curvature, gradient)
+    step = length * np.linalg.solve(curvature, gradient)
     linear = step[:9].reshape(3, 3)
     return np.asarray(from_matvec(np.eye(3) + linear, step[9:] - linear @ middle))
 

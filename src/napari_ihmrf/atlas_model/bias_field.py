@@ -91,7 +91,7 @@ class BiasField(NamedTuple):
             design = basis[held, 1:] - mean
             gram = design.T * weights @ design
             strength = row[1:] @ gram @ row[1:] / hyper.BIAS_SCALE**2
-            penalty = hyper.BIAS_PENALTY * (degrees[1:] / 2) ** 2 / (1 + strength)
+            penalty = hyper.BIAS_PENALTY * (degrees[1:] / 2) ** 2 / (1 + strength**2)
             step = np.linalg.solve(gram + np.diag(penalty), gradient @ design - penalty * row[1:])
             # A little short, which averages the noise of successive samples.
             step *= 0.8

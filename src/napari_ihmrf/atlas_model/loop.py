@@ -12,7 +12,7 @@ from napari_ihmrf.atlas_model.bias_field import BiasField
 from napari_ihmrf.atlas_model.classes import WM
 from napari_ihmrf.atlas_model.components import Components
 from napari_ihmrf.atlas_model.expectation import Expectation, Voxels, update_labels
-from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample
+from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample, ventricle_sample
 from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
 from napari_ihmrf.atlas_model.start import first_components
 from napari_ihmrf.model import hyperparameters as hyper
@@ -63,12 +63,15 @@ def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Exe
 
 def start_model(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
     """What the affine registration alone suggests."""
-    priors = atlas.class_probabilities("medium", sample.places)
+    ventricles = ventricle_sample(scan, to_atlas)
+    places = np.vstack([sample.places, ventricles.places])
+    values = np.hstack([sample.values, ventricles.values])
+    priors = atlas.class_probabilities("medium", places)
     bias = BiasField.flat(len(scan.channels))
     if settings.bias_field is not False:
         in_wm = priors[:, WM] > 0.6
-        bias = BiasField.from_white_matter(sample.places[in_wm], sample.values[:, in_wm])
-    components = first_components(sample.values / bias.at(sample.places), priors, scan.rounding)
+        bias = BiasField.from_white_matter(places[in_wm], values[:, in_wm])
+    components = first_components(values / bias.at(places), priors, scan.rounding)
     return HeadModel(SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped), components, bias)
 
 

@@ -89,10 +89,9 @@ def describe_scan(channels: Sequence[Array], content: BoolArray, to_atlas: Float
     )
     used = [used[c] for c in informative_channels(centred)]
     darkest, median, brightest = np.nanquantile(brain[used], [0.001, 0.5, 0.999], axis=1)
-    # The values of an MRI scan start near 0, unless they have been shifted, as by z-scoring.
-    zero = np.where((darkest >= 0) & (darkest < 2 * (brightest - darkest)), 0, darkest)
-    scale = np.where(median > zero, median - zero, brightest - zero + 1e-30)
     padding = np.array([channels[c].flat[0] for c in used], float)
+    zero = _zero_point(darkest, brightest, padding)
+    scale = np.where(median > zero, median - zero, brightest - zero + 1e-30)
     is_empty = ~has_content | (np.abs(raw[used[0]] - padding[0]) < _EMPTY * scale[0])
     scalp = priors[:, AtlasClass.SOFT_TISSUE]
     is_stripped = bool(is_empty @ scalp > _MOSTLY * scalp.sum())
@@ -118,19 +117,36 @@ def draw_sample(
     shifts = rng.random(centres.shape, np.float32)
 
     def draw(span: slice) -> tuple[SiteArray, SiteArray, SiteArray]:
-        points = centres[span] + np.float32(mm) * (shifts[span] - np.float32(0.5))
-        indices = nearest_voxels(points, to_atlas, scan.content.shape)[0]
-        values = scan.standardise([channel[*indices.T] for channel in scan.channels])
-        is_seen = scan.content[*indices.T] & ~np.isnan(values[0])
-        places = transform(to_atlas, indices)
-        return (
-            places.compress(is_seen, 0),
-            values.compress(is_seen, 1),
-            places.compress(~is_seen, 0),
+        return _read(
+            scan, to_atlas, centres[span] + np.float32(mm) * (shifts[span] - np.float32(0.5))
         )
 
     places, values, padding = zip(*executor.map(draw, chunks(len(centres), _CHUNK)), strict=True)
     return Sample(np.vstack(places), np.hstack(values), np.vstack(padding), mm**3)
+
+
+def ventricle_sample(scan: Scan, to_atlas: FloatArray) -> Sample:
+    """A dense one of the ventricles' place, of which an even sample has too few voxels."""
+    points = _ventricle_points()
+    return Sample(*_read(scan, to_atlas, points), atlas.atlas_maps("fine").spacing ** 3)
+
+
+def _read(
+    scan: Scan, to_atlas: FloatArray, points: SiteArray
+) -> tuple[SiteArray, SiteArray, SiteArray]:
+    """The places and values of the nearest voxels, and the places of those in the padding."""
+    indices = nearest_voxels(points, to_atlas, scan.content.shape)[0]
+    values = scan.standardise([channel[*indices.T] for channel in scan.channels])
+    is_seen = scan.content[*indices.T] & ~np.isnan(values[0])
+    places = transform(to_atlas, indices)
+    return places.compress(is_seen, 0), values.compress(is_seen, 1), places.compress(~is_seen, 0)
+
+
+@cache
+def _ventricle_points() -> SiteArray:
+    maps, spacing = atlas.atlas_maps("fine")
+    nodes = np.argwhere(maps[..., AtlasClass.VENTRICLES] > atlas.FULL / 3)
+    return (spacing * nodes).astype(np.float32)
 
 
 @cache
@@ -149,6 +165,21 @@ def nearest_voxels(
         [(axis >= 0) & (axis < n) for axis, n in zip(indices.T, shape, strict=True)], 0
     )
     return indices.compress(in_view, 0), in_view
+
+
+def _zero_point(darkest: FloatArray, brightest: FloatArray, padding: FloatArray) -> FloatArray:
+    """0, unless the values have been shifted, as by z-scoring.
+
+    It is then the padding's value if that has moved with them, and otherwise where it is on a
+    typical scan.
+    """
+    spread = brightest - darkest
+    zero = darkest - 0.15 * spread
+    for candidate in padding, 0:
+        zero = np.where(
+            (darkest - spread < candidate) & (candidate < darkest + 0.15 * spread), candidate, zero
+        )
+    return zero
 
 
 def _solid_part(channel: Array, background: float, scale: float) -> BoolArray:

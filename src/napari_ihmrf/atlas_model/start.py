@@ -10,7 +10,7 @@ from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model.gaussians import Noise, make_classes
 
 # A quantile is read from at most this many voxels.
-_VOXELS = 8000
+_VOXELS = 16000
 # The SD of what lies outside the brain, and the least of anything, against the brain's median.
 _EXTRACRANIAL_SD, _LEAST_SD = 0.2, 0.01
 _IQR_PER_SD = 1.35

@@ -45,10 +45,10 @@ NUCLEI_STIFFNESS = 8.0
 
 BIAS_DEGREE = 4
 """Of the log field's polynomial."""
-BIAS_PENALTY = 0.04
+BIAS_PENALTY = 0.03
 """On the polynomial's coefficients when the field is weak, or it would absorb anatomy."""
-BIAS_SCALE = 0.05
-"""The SD of a log field beyond which that penalty falls away, as a heavy-tailed prior's does."""
+BIAS_SCALE = 0.03
+"""The SD of a log field beyond which that penalty falls away, so that a coil's field is found."""
 BIAS_PURITY = 6
 """A voxel counts by this power of its share of GM and WM. Mixtures with CSF mislead the field."""
 
