@@ -135,7 +135,10 @@ class Components(NamedTuple):
         dof = np.full(n, _WEAK + means.shape[1])
         dof[[GM, WM]] += hyper.SHARED_NOISE * counts[[GM, WM]].mean()
         dof[CSF] += hyper.SHARED_NOISE * counts[CSF]
-        prior = NormalWishart(means, np.ones(n), dof, np.array([self.noise_covariance] * n))
+        covariances = np.array([self.noise_covariance] * n)
+        t1_range = (means[WM] - means[CSF]) * contrasts.is_t1_weighted(means)
+        covariances[N_NORMAL:] += np.diag(np.square(hyper.LESION_T1_SPREAD * t1_range))
+        prior = NormalWishart(means, np.ones(n), dof, covariances)
 
         def given(is_used: BoolArray) -> NormalWishart:
             posterior = NormalWishart(*map(np.copy, self.gaussians))

@@ -47,6 +47,7 @@ class SpatialPrior(NamedTuple):
         brain = priors[atlas.BRAIN].sum(axis=0)
         # Where the atlas allows for GM, what is bright is more likely to be GM than a lesion.
         grey = priors[GM] + priors[atlas.NUCLEI].sum(axis=0) + priors[AtlasClass.CHOROID_PLEXUS]
+        grey += np.float32(hyper.VENTRICLE_LINING) * priors[AtlasClass.VENTRICLES]
         not_grey = np.maximum(1 - grey, 0)
         priors[ATYPICAL] *= not_grey ** np.float32(hyper.LESION_DEPTH)
         gain = self.atypical.at(places)[:, 0] if self.atypical else 0

@@ -92,6 +92,10 @@ LESION_IN_WM = 0.1
 """And as a multiple of the map of WM."""
 LESION_DEPTH = 6
 """Both fall by this power of the chance that there is no GM, which is bright on FLAIR too."""
+VENTRICLE_LINING = 0.25
+"""The ventricles count as this much GM there, since their normal lining is bright too."""
+LESION_T1_SPREAD = 0.3
+"""A component's prior SD on T1, as a share of the range from CSF to WM, which lesions span."""
 ATYPICAL_ANYWHERE = 1e-4
 """Its prior throughout the brain."""
 ATYPICAL_COHERENCE = 2.0
