@@ -54,7 +54,8 @@ def main(folder: Path, n_scans: int) -> None:
         """Until the canvas has been drawn."""
         cpu, clock = time.process_time(), time.perf_counter()
         action()
-        run_until(lambda: not dock.jobs.busy)
+        if dock.jobs.busy:
+            run_until(lambda: not dock.jobs.busy)
         dock.window().repaint()
         return time.process_time() - cpu, time.perf_counter() - clock
 
@@ -64,12 +65,13 @@ def main(folder: Path, n_scans: int) -> None:
 
     dock.review(make_study(folder, n_scans))
     settle()
-    steps, memory = [], []
+    steps, cycles, memory = [], [], []
     for _ in range(n_scans - 1):
         steps.append(timed(dock.reviewing.panel.next.click))
-        settle()
+        cycles.append(np.add(steps[-1], timed(settle)))
         memory.append(psutil.Process().memory_info().rss / 1e6)
     report("The next scan", steps)
+    report("Until the last is removed and the following one is read", cycles)
     tenths = [round(float(np.median(part))) for part in np.array_split(memory, 10)]
     print("Memory in each tenth of the review, MB:", *tenths, f"(at most {max(memory):.0f})")
 

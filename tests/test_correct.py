@@ -1,9 +1,12 @@
 import nibabel as nib
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks import corrections
 from napari_ihmrf import InputError, refit, segment_volume
+from napari_ihmrf.fitting.corrections import carry_corrections
 from napari_ihmrf.samples import sample_path
 
 
@@ -62,3 +65,15 @@ def test_with_nothing_known_nothing_changes(result):
 def test_known_labels_must_be_labels(result, value):
     with pytest.raises(InputError, match="whole numbers"):
         refit(result, np.full(result.labels.shape, value))
+
+
+@given(st.integers(0, 1000), st.sampled_from([(9, 7), (6, 1, 8), (5, 6, 7)]))
+def test_any_refit_holds_what_is_known_and_adds_no_label_of_its_own(seed, shape):
+    random = np.random.default_rng(seed)
+    channels = random.integers(0, 4, (2, *shape)).astype(float)
+    channels[1, 0] = np.nan
+    labels = random.integers(0, 3, shape, np.uint8)
+    known = random.integers(-1, 5, shape) * (random.random(shape) < 0.1)
+    new = carry_corrections(list(channels), (1.0, 2.0, 0.5)[: len(shape)], labels, known)
+    assert np.array_equal(new[known != 0], np.maximum(known[known != 0], 0))
+    assert set(new[new != labels]) <= set(np.maximum(known[known != 0], 0))

@@ -1,6 +1,7 @@
 import nibabel as nib
 import numpy as np
 import pytest
+from PIL import Image
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox
 
@@ -154,3 +155,29 @@ def test_volumes_are_in_a_unit_that_suits_the_image(viewer, dock, phantom, press
     assert dock.panel.table.horizontalHeaderItem(1).text() == unit
     _, total, shown_unit = dock.panel.totals.text().split()
     assert (1 < float(total) < 1e5, shown_unit) == (True, unit)
+
+
+@pytest.mark.parametrize("kind", ["colour picture", "one slice", "two channels"])
+def test_any_kind_of_result_reopens_on_its_scan(viewer, dock, wait, press, tmp_path, phantom, kind):
+    middle, paths = phantom.image[:, :, 18], [tmp_path / "a.nii"]
+    if kind == "colour picture":
+        paths = [tmp_path / "a.png"]
+        Image.fromarray(np.dstack([middle, middle / 2, 200 - middle]).astype(np.uint8)).save(
+            paths[0]
+        )
+    elif kind == "one slice":
+        nib.save(nib.Nifti1Image(middle[..., None], np.eye(4)), paths[0])
+    else:
+        paths.append(tmp_path / "b.nii")
+        for path, image in zip(paths, (phantom.image, np.sqrt(abs(phantom.image))), strict=True):
+            nib.save(nib.Nifti1Image(image, np.eye(4)), path)
+    result = segment_volume(paths, coregister=False)
+    dock.open(result.save(tmp_path / "out")[0])
+    wait()
+    shown = dock.results.current
+    assert (len(viewer.layers), shown.image.name) == (len(paths) + 1, "a")
+    assert np.allclose(shown.image.extent.world, shown.layer.extent.world)
+    np.testing.assert_array_equal(shown.labels().squeeze(), result.labels.squeeze())
+    shown.layer.data_setitem(tuple(np.argwhere(shown.layer.data == 2)[:9].T), 1)
+    press("Refit")
+    assert "Refit changed" in dock.message.text()

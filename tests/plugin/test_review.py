@@ -171,6 +171,7 @@ def test_problems_come_first_with_their_reasons(new_study, run, viewer, dock, qt
     assert [scan.stem for scan in dock.reviewing.scans[:2]] == ["sub-d", "sub-e"]
     assert "most scans have 3" in panel.reasons.text()
     press("Previous")
+    settle(qtbot, dock)
     assert "d.nii.gz" in panel.reasons.text()
     assert not viewer.layers
     assert not panel.accept.isEnabled()

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from napari_ihmrf.results.segmentation import Segmentation
 
 _POLL_MS = 50
+# Time for the next scan to be drawn, before napari spends as long again on removing the last.
+_REMOVAL_DELAY_MS = 100
 
 
 @dataclass
@@ -67,6 +69,9 @@ class Reviewing(QObject):
         self._tables: Future[list[Listed]] | None = None
         self._timer = QTimer(self)
         self._timer.timeout.connect(self._poll_tables)
+        self._closing: list[Layer] = []
+        self._removal = QTimer(self)
+        self._removal.timeout.connect(self._remove_closing)
         self.panel = ReviewPanel()
         self.panel.list_scans(scans)
         self.panel.chosen.connect(self.go_to)
@@ -76,8 +81,9 @@ class Reviewing(QObject):
 
     @property
     def busy(self) -> bool:
-        """Whether scans are being read ahead, or the table is being written."""
-        return bool(self._tables) or not all(each.done() for each in self._read_ahead.values())
+        """Whether scans are being read ahead or removed, or the table is being written."""
+        is_reading = not all(each.done() for each in self._read_ahead.values())
+        return is_reading or bool(self._tables or self._closing)
 
     def begin(self, stem: str | None) -> None:
         """With this scan, or else with the first that can be opened and is still to be decided."""
@@ -102,7 +108,7 @@ class Reviewing(QObject):
         self._jobs.said.emit("", False)
         if scan.status == "failed":
             self._jobs.cancel()
-            self._remove(self._take_layers())
+            self._clear()
             return
         is_read = index in self._read_ahead
         self._show_when_read(self._read_ahead.pop(index) if is_read else self._read(index))
@@ -158,7 +164,8 @@ class Reviewing(QObject):
         """Save, and take the scan away. A table that is being written is finished."""
         if self.save_strokes():
             self._jobs.cancel()
-            self._remove(self._take_layers())
+            self._clear()
+            self._remove_closing()
             self._viewer.layers.events.removing.disconnect(self._on_removing)
             self._reader.shutdown(wait=False, cancel_futures=True)
             self._read_ahead.clear()
@@ -175,7 +182,7 @@ class Reviewing(QObject):
             self._show(future.result())
         else:
             # Until it comes, the last scan must not be seen under this one's name.
-            self._remove(self._take_layers())
+            self._clear()
             self._jobs.start(lambda _: future.result(), self._show, independent=True)
 
     def _show(self, opened: Opened) -> None:
@@ -186,13 +193,8 @@ class Reviewing(QObject):
                 self._show_when_read(self._read(self.index, source))
                 return
             self._asks = False
-        # The old layers go last, because an empty viewer forgets its plane.
-        old = self._take_layers()
-        for number, layer in enumerate(old):
-            # Scans in different folders may have one name, which napari would then number.
-            layer.name = f"closing {number}"
+        self._clear()
         layers = self._results.add_reopened(opened, share_scan=False)
-        self._remove(old)
         assert self._results.current
         result = opened.result
         self._on_screen = _OnScreen(
@@ -202,6 +204,7 @@ class Reviewing(QObject):
         self.panel.describe(self.index, self.scans[self.index], result.problems, can_decide=True)
         if not result.has_scan:
             self._jobs.said.emit(f"The scan is no longer at {result.saved.sources[0]}.", True)
+        self._removal.start(_REMOVAL_DELAY_MS)
         self._read_neighbours()
 
     def _read_neighbours(self) -> None:
@@ -213,10 +216,10 @@ class Reviewing(QObject):
             earlier[index].cancel()
         self._read_ahead = {index: earlier.get(index) or self._read(index) for index in wanted}
 
-    def _take_layers(self) -> list[Layer]:
-        """The scan's layers, with any maps that were added of it. None is then under review."""
+    def _clear(self) -> None:
+        """Hide the scan's layers, with any maps that were added of it, and remove them soon."""
         screen, self._on_screen = self._on_screen, None
-        return [
+        self._closing += [
             layer
             for layer in self._viewer.layers
             if screen
@@ -225,10 +228,19 @@ class Reviewing(QObject):
                 or (DERIVED in layer.metadata and layer.metadata[KEY] is screen.shown.placement)
             )
         ]
+        for number, layer in enumerate(self._closing):
+            # The next scan may have the same name, which napari would then number.
+            layer.name, layer.visible = f"closing {number}", False
+        self._removal.start(_REMOVAL_DELAY_MS)
 
-    def _remove(self, layers: list[Layer]) -> None:
-        for layer in reversed(layers):
-            self._viewer.layers.remove(layer)
+    def _remove_closing(self) -> None:
+        # An empty viewer would forget its plane, so they wait for a scan that is being read.
+        if self._jobs.busy and not self._on_screen:
+            return
+        self._removal.stop()
+        while self._closing:
+            if (layer := self._closing.pop()) in self._viewer.layers:
+                self._viewer.layers.remove(layer)
 
     def _on_removing(self, event: Any) -> None:
         """Closing the viewer removes its layers, and must not lose their strokes."""
