@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from napari_ihmrf.arrays import BoolArray, FloatArray
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.scan import describe_scan
-from napari_ihmrf.atlas_model.tied_means import have_same_contrast, with_tied_means
+from napari_ihmrf.atlas_model.tied_intensities import have_same_contrast, with_tied_intensities
 from napari_ihmrf.atlas_model.visits import fit_heads
 from napari_ihmrf.fitting.anatomy import content_of, fit_anatomy, is_volume, locate_brain
 from napari_ihmrf.fitting.choice import fit_labels
+from napari_ihmrf.fitting.intracranial import measure_intracranial
 from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.preprocess.subject import Subject
 from napari_ihmrf.preprocess.visits import register_visits
@@ -46,6 +48,8 @@ class VisitFit(NamedTuple):
     n_visits: int
     """How many were fitted together."""
     problems: list[str]
+    intracranial_ml: float | None = None
+    """The mean of those visits that show the whole skull."""
 
 
 class _Located(NamedTuple):
@@ -88,10 +92,16 @@ def fit_visits(
         "skull stripping": len({scan.is_stripped for scan in scans}) > 1,
     }
     if not differences["contrast"]:
-        heads = with_tied_means(heads)
+        heads = with_tied_intensities(heads)
     unlike = " and ".join(name for name, differs in differences.items() if differs)
+    problems = [_UNLIKE.format(unlike)] if unlike else []
+    skulls = [
+        measure_intracranial(head, visit.subject.grid.voxel_ml, None, executor).volume_ml
+        for visit, head in zip(visits, heads, strict=True)
+    ]
+    intracranial_ml = fmean(filter(None, skulls)) if any(skulls) else None
     for visit, head in zip(visits, heads, strict=True):
-        fits[visit.number] = VisitFit(head, len(heads), [_UNLIKE.format(unlike)] if unlike else [])
+        fits[visit.number] = VisitFit(head, len(heads), problems, intracranial_ml)
     return fits
 
 
@@ -121,8 +131,12 @@ def _largest_group(visits: list[_Located]) -> list[tuple[_Located, FloatArray]]:
 
 def _as_visit(fit: Fit, visit: VisitFit) -> Fit:
     """The fit, and those with other numbers of segments that come from it."""
+    anatomy = fit.anatomy
+    if anatomy and anatomy.intracranial_ml and visit.intracranial_ml:
+        anatomy = anatomy._replace(intracranial_ml=visit.intracranial_ml)
     return replace(
         fit,
+        anatomy=anatomy,
         problems=fit.problems + visit.problems,
         method=fit.method._replace(n_visits=visit.n_visits),
         refit=partial(_refit, fit.refit, visit),

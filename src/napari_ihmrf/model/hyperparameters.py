@@ -130,11 +130,13 @@ SAME_CONTRAST = 0.1
 """Visits have one contrast if their steps from CSF to GM and WM differ by less, in radians."""
 TIE_SAMPLE_MM = 1.5
 """A tissue's mean is tied between visits at places this far apart."""
-TIE_PRIOR = 0.8
+TIE_PRIOR = 0.5
 """The least prior that the tissue must have at such a place."""
 TIE_PURE = 0.15
 """In those steps' length, how far the visits' average there may lie from the tissue's mean."""
 TIE_UNCHANGED = 0.2
 """Likewise for each visit from that average. Beyond it the tissue has changed, as in a lesion."""
+TIE_BIAS_MM = 12.0
+"""The SD of the blur that takes their differences to a correction of each bias field."""
 TIE_VOXELS = 20
 """The fitted means count as this many such places, for where the ventricles are slits."""

@@ -148,8 +148,8 @@ def _visits(cohort: Cohort) -> list[str]:
         "A subject's visits were registered rigidly in both directions by mutual information, and "
         "shared one affine registration to the atlas, that of their midpoint, and one deformation.",
         "Each visit was labelled on its own grid, with its own bias field and tissue intensities.",
-        "Where the visits had one contrast, the differences between their tissues' mean "
-        "intensities were estimated from the voxels that held one tissue in all.",
+        "Where the visits had one contrast, the differences between their bias fields and their "
+        "tissues' mean intensities were estimated from the voxels that held one tissue in all.",
         "Change was measured from the first visit, in percent of the mean of the two volumes.",
     ]
 
