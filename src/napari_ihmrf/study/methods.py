@@ -155,11 +155,24 @@ def _visits(cohort: Cohort) -> list[str]:
 
 
 def _intensity_model(records: list[Record], recipe: Recipe) -> list[str]:
-    model = _INTENSITY_MODELS[recipe.settings.model]
+    settings = recipe.settings
+    model = _INTENSITY_MODELS[settings.model]
     sentences = [
         f"In {_scans(len(records))} the intensities were clustered by fitting {model} by "
         "variational Bayes."
     ]
+    if settings.model == "tissue" and not settings.n_segments:
+        sentences.append(
+            "The classes were chosen by birth, merge and delete moves under a coarsened free "
+            "energy with a BIC penalty. The Markov random field entered that choice only where the "
+            "noise of neighbouring voxels was independent, and otherwise only smoothed the labels."
+        )
+    elif settings.model != "tissue" and settings.beta == "auto":
+        sentences.append(
+            "In 3D images, unlike in that paper, the starting classes were chosen by "
+            "pseudo-likelihood, and the mixing weights were fitted together with the strength of "
+            "the Markov random field."
+        )
     if n_biased := sum(bool(record.quality.get("bias")) for record in records):
         sentences.append(
             f"A smooth multiplicative bias field was removed from {n_biased:,} of them."
