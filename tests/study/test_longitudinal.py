@@ -72,6 +72,7 @@ def test_a_dead_worker_and_a_bad_visit_cost_no_other(add_visit, study, monkeypat
     assert [row["status"] == "failed" for row in rows] == [False, False, True]
     assert abs(rows[1]["brain_change_pct"]) < 0.2
     assert rows[1]["years_from_baseline"] is None
+    assert "lack dates" in rows[1]["notes"]
 
     monkeypatch.setattr("napari_ihmrf.fitting.visits.fit_visits", None)
     assert study(bids, longitudinal=True).rows == rows

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from napari_ihmrf.io.tsv import Cell
 from napari_ihmrf.study.scan import Scan
 
-_BASELINE, _YEARS = "baseline", "years_from_baseline"
+_BASELINE, YEARS = "baseline", "years_from_baseline"
 _CHANGE, _RATE = "_change_pct", "_change_pct_per_year"
 # Over less time than this, as between rescans, a rate would only magnify the error.
 _FEWEST_YEARS = 1 / 13
@@ -49,7 +49,7 @@ def percent_change(before: float, after: float) -> float:
 def describe_change(column: str) -> str | None:
     """For the table's sidecar, if it is one of these columns."""
     if column.endswith(_RATE):
-        return f"{column.removesuffix('_per_year')} over {_YEARS}."
+        return f"{column.removesuffix('_per_year')} over {YEARS}."
     if column.endswith(_CHANGE):
         return (
             f"The change in {column.removesuffix(_CHANGE)}_ml since the baseline, in percent of "
@@ -57,7 +57,7 @@ def describe_change(column: str) -> str | None:
         )
     return {
         _BASELINE: "The person's first scan, from which change is measured.",
-        _YEARS: "From the visits' dates or else their ages. n/a unless every visit has one.",
+        YEARS: "From the visits' dates or else their ages. n/a unless every visit has one.",
     }.get(column)
 
 
@@ -69,7 +69,7 @@ def _cells(baseline: Visit, visit: Visit, years: float | None) -> dict[str, Cell
     }
     return {
         _BASELINE: baseline.scan.name,
-        _YEARS: years,
+        YEARS: years,
         **{name + _CHANGE: change for name, change in changes.items()},
         **{
             name + _RATE: change / years if years and years >= _FEWEST_YEARS else None

@@ -10,7 +10,7 @@ from napari_ihmrf.anatomy.tissues import LESION, TISSUES, brain_volume
 from napari_ihmrf.arrays import FloatArray
 from napari_ihmrf.io.tsv import Cell
 from napari_ihmrf.results.volumes import intracranial_shares, lesion_load
-from napari_ihmrf.study.change import Visit, change_cells
+from napari_ihmrf.study.change import YEARS, Visit, change_cells
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.covariates import column_names
 from napari_ihmrf.study.dataset import COLUMNS
@@ -164,7 +164,14 @@ class Cohort:
             for row, record in joint
         )
         for row, record in joint:
-            if record.predates_joint_fit and row.scan.stem in changes:
+            if not (cells := changes.get(row.scan.stem)):
+                continue
+            if cells[YEARS] is None:
+                row.notes.append(
+                    "Its visits lack dates (as 2024-03-14) or ages that differ, so there is no "
+                    "change per year, and the baseline was chosen by the sessions' labels."
+                )
+            if record.predates_joint_fit:
                 row.flags.append(
                     "Its edited labels are from an earlier fit than its other visits', which makes "
                     "the change between them less precise."
