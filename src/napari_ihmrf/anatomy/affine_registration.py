@@ -16,15 +16,14 @@ from nibabel.eulerangles import euler2mat
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import Level
 from napari_ihmrf.anatomy.fields import N_MAPS, transform
+from napari_ihmrf.anatomy.thumbnail import SIZES, Thumbnail, make_thumbnail, relative_size
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, LabelArray, SiteArray
 from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model.kernels.compiled import kernel
 from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.progress import report
 
-_VOXEL_MM = 3.0
 _N_BINS = 12
-_SHADING_MM = 30
 # For each class of the atlas: ventricles, outer CSF, GM, WM, skull, soft tissue or air.
 _GROUP_OF_CLASS = [0, 1, 2, 3, 2, 2, 3, 3, 3, 0, 4, 5, 6]
 _OUTER_CSF, _SKULL, _N_GROUPS = 1, 4, 7
@@ -35,8 +34,6 @@ _GROUPS[range(len(_GROUP_OF_CLASS)), _GROUP_OF_CLASS] = 1
 
 # The size of a typical intracranial space against the atlas's, its head's and its brain's.
 _TYPICAL_SIZE, _INSIDE_HEAD, _BRAIN_TO_SKULL = 0.93, 0.75, 1.05
-# Wide enough for an infant, and for an array whose voxel size was not given.
-_SIZES = (0.33, 2.5)
 _PITCHES = (0.0, -0.4, 0.4)
 _SEARCH_STEP_MM, _MOST_CENTRES = 12, 1500
 # Below this height in the atlas lie the face and the neck, which vary too much to be matched.
@@ -70,20 +67,6 @@ class AffineFit(NamedTuple):
     """See `_anatomy_score`."""
 
 
-class _Thumbnail(NamedTuple):
-    """A small copy of a channel, from 0 in the padding to 1."""
-
-    values: SiteArray
-    affine: FloatArray
-
-    def at(self, points: SiteArray, to_atlas: FloatArray) -> tuple[SiteArray, SiteArray, BoolArray]:
-        """The nearest voxels' values and centres in mm, for the points that are in view."""
-        indices = np.rint(transform(np.linalg.inv(to_atlas @ self.affine), points)).astype(int)
-        in_view = np.all((indices >= 0) & (indices < self.values.shape), axis=1)
-        indices = indices[in_view]
-        return self.values[*indices.T], transform(self.affine, indices), in_view
-
-
 def find_brain(
     channels: Sequence[Array],
     content: BoolArray,
@@ -97,7 +80,7 @@ def find_brain(
     best, most = None, hyper.LEAST_BRAIN_SCORE
     # Further channels seldom show a brain that the first two do not.
     for channel in channels[:2]:
-        if (thumbnail := _thumbnail(channel, content, affine)) is None:
+        if (thumbnail := make_thumbnail(channel, content, affine)) is None:
             continue
         for rotations in _UPRIGHT, _ANY_WAY_UP:
             fit = _register(thumbnail, rotations, executor)
@@ -108,61 +91,16 @@ def find_brain(
     return best
 
 
-def _thumbnail(channel: Array, content: BoolArray, affine: FloatArray) -> _Thumbnail | None:
-    """`None` if the image is constant, or of no size that a head could have."""
-    probe = tuple(slice(None, None, length // 40 + 1) for length in channel.shape)
-    known = content[probe] & np.isfinite(channel[probe])
-    size = _size(known.mean() * channel.size, affine)
-    if size < _SIZES[0]:
-        return None
-    values = channel[probe][known].astype(float)
-    low = np.quantile(values, 0.002)
-    high = np.quantile(values[values >= np.median(values)], 0.96)
-    if low == high:
-        return None
-    # Each voxel of the thumbnail is the mean of up to two of the image's along each axis.
-    factors = np.maximum(np.rint(_VOXEL_MM * min(size, 1) / voxel_sizes(affine)), 1).astype(int)
-    factors = np.minimum(factors, channel.shape)
-    offsets = [sorted({f // 4, 3 * f // 4} if f > 1 else {0}) for f in factors]
-    stops = channel.shape // factors * factors
-    total = np.zeros(stops // factors, np.float32, order="F")
-    for start in itertools.product(*offsets):
-        part = tuple(map(slice, start, stops, factors))
-        with np.errstate(invalid="ignore", over="ignore"):
-            scaled = ((channel[part] - low) / (high - low)).astype(np.float32)
-        total += np.fmin(np.fmax(scaled, 0), 3) * content[part]
-    to_source = from_matvec(np.diag(factors.astype(float)), [np.mean(each) for each in offsets])
-    total /= np.prod(list(map(len, offsets)))
-    return _without_shading(_Thumbnail(np.ascontiguousarray(total), affine @ to_source))
-
-
-def _without_shading(thumbnail: _Thumbnail) -> _Thumbnail:
-    """Divide by the level of the tissue nearby, since a coil's field can exceed any contrast."""
-    values = thumbnail.values
-    # Each voxel counts by its own brightness, so that air does not lower the level.
-    moments = np.array([values, values**2])
-    for length, mm in zip(values.shape, voxel_sizes(thumbnail.affine), strict=True):
-        distances = np.subtract.outer(range(length), range(length)) * mm / _SHADING_MM
-        moments = np.tensordot(moments, np.exp(-(distances**2) / 2, dtype=np.float32), (1, 0))
-    level = np.maximum(moments[1] / (moments[0] + np.float32(1e-6)), np.float32(0.1))
-    return thumbnail._replace(values=np.minimum(values / (np.float32(1.5) * level), 1))
-
-
-def _size(n_voxels: float, affine: FloatArray) -> float:
-    """The scale at which the atlas's intracranial space has the volume of this many voxels."""
-    return float((n_voxels * abs(np.linalg.det(affine)) / atlas.intracranial_mm3()) ** (1 / 3))
-
-
 def _register(
-    thumbnail: _Thumbnail, rotations: list[FloatArray], executor: Executor
+    thumbnail: Thumbnail, rotations: list[FloatArray], executor: Executor
 ) -> AffineFit | None:
     """The best fit, as a whole head or as a stripped brain."""
     from scipy.ndimage import gaussian_filter  # slow to import
 
     report("Finding the brain", 0.1)
     foreground = np.argwhere(thumbnail.values > 0.1)
-    size = _size(len(foreground), thumbnail.affine)
-    if not _SIZES[0] < size < _SIZES[1]:
+    size = relative_size(len(foreground), thumbnail.affine)
+    if not SIZES[0] < size < SIZES[1]:
         return None
     sigma = 2.5 * min(size, 1) / voxel_sizes(thumbnail.affine)
     blurred = thumbnail._replace(values=gaussian_filter(thumbnail.values, sigma, truncate=2.5))
@@ -207,7 +145,7 @@ def _head_points(count: int) -> SiteArray:
     return (spacing * (chosen + rng.uniform(-0.5, 0.5, chosen.shape))).astype(np.float32)
 
 
-def _possible_centres(thumbnail: _Thumbnail) -> FloatArray:
+def _possible_centres(thumbnail: Thumbnail) -> FloatArray:
     """Indices on a grid. The centre of a brain cannot lie at the image's edge."""
     shape, sizes = np.array(thumbnail.values.shape), voxel_sizes(thumbnail.affine)
     spans = np.maximum(shape * sizes - 100, 0)
@@ -223,7 +161,7 @@ def _bins(values: SiteArray) -> LabelArray:
     return np.minimum(values * _N_BINS, _N_BINS - 1).astype(np.uint8)
 
 
-def _best_centre(thumbnail: _Thumbnail, linear: FloatArray, centres: FloatArray) -> AffineFit:
+def _best_centre(thumbnail: Thumbnail, linear: FloatArray, centres: FloatArray) -> AffineFit:
     """Try the atlas, turned and scaled by `linear`, at each of some indices."""
     points, middle = _head_points(700), atlas.intracranial_centre()
     groups = (atlas.class_probabilities("coarse", points) @ _GROUPS).argmax(axis=1)
@@ -264,7 +202,7 @@ def _mutual_information(
     return scores
 
 
-def _finish(thumbnail: _Thumbnail, fit: AffineFit, is_stripped: bool) -> AffineFit:
+def _finish(thumbnail: Thumbnail, fit: AffineFit, is_stripped: bool) -> AffineFit:
     """Refine on a sharper atlas until the fit settles, unless it shows no sign of a brain."""
     points = _head_points(8000)
     for _ in range(_MOST_FINAL_ROUNDS):
@@ -278,7 +216,7 @@ def _finish(thumbnail: _Thumbnail, fit: AffineFit, is_stripped: bool) -> AffineF
 
 
 def _refine(
-    thumbnail: _Thumbnail,
+    thumbnail: Thumbnail,
     points: SiteArray,
     level: Level,
     stiffness: float,
@@ -337,7 +275,7 @@ def _gauss_newton_step(
     return np.asarray(from_matvec(np.eye(3) + linear, step[9:] - linear @ middle))
 
 
-def _anatomy_score(thumbnail: _Thumbnail, to_atlas: FloatArray) -> float:
+def _anatomy_score(thumbnail: Thumbnail, to_atlas: FloatArray) -> float:
     """The share of the variance within the brain that its tissues explain, and depth does not.
 
     Any bright ball fits the atlas's outline. Only a brain has its ventricles and white matter.
