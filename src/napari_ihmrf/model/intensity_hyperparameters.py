@@ -24,7 +24,7 @@ longer: the two shorter mixtures then give the same values."""
 
 # The count
 
-INDEPENDENT_SITES = 3000
+INDEPENDENT_SITES = 4000
 """However large the image, its voxels count as this many in the evidence. A million would justify
 a class for any slight departure from a Gaussian."""
 
@@ -45,7 +45,7 @@ BORDER_ROUGHNESS = 2.0
 """A site on a border says little about any one class. Its weight in the count halves at this many
 times the typical roughness."""
 
-MRF_SHARE = 0.5
+MRF_SHARE = 0.375
 """This share of the independent sites is judged given its neighbours. With one channel, a class
 must then add 0.01 nats to each, which is about what chance adds between two fits."""
 

@@ -12,7 +12,7 @@ from napari_ihmrf.model.gaussians import Noise
 from napari_ihmrf.model.standardise import SPREAD
 
 # Several channels cannot be binned, so they are resampled to this many points an independent site.
-_POINTS_PER_SITE = 2.75
+_POINTS_PER_SITE = 2
 _FEWEST_POINTS = 2048
 
 
