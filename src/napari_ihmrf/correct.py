@@ -37,9 +37,11 @@ def refit(result: Segmentation, known_labels: Any = None, *, mask: Any = None) -
     >>> from napari_ihmrf import segment_volume
     >>> from napari_ihmrf.phantoms import make_phantom
     >>> result = segment_volume(make_phantom((32, 32, 32)).image)
-    >>> known = np.zeros(result.labels.shape, int)
-    >>> known[16, 16, 14:18] = 4
-    >>> refit(result, known).table[3].voxels > 4
+    >>> labels = result.labels.copy()
+    >>> labels[14:18, 14:18, 14:18] = 1  # An error of 64 voxels.
+    >>> known = np.zeros(labels.shape, int)
+    >>> known[15:17, 15:17, 14:18] = result.labels[15:17, 15:17, 14:18]
+    >>> np.array_equal(refit(result.painted(labels), known).labels, result.labels)
     True
     """
     require_scan(result)

@@ -4,7 +4,7 @@ from scipy import stats
 
 from napari_ihmrf.model.count.mixture import Mixture, WeightedValues, adjacent_pairs
 from napari_ihmrf.model.gaussians import Noise, divergence, make_classes, update_prior
-from napari_ihmrf.model.published import default_prior
+from napari_ihmrf.model.published import vague_prior
 
 NO_NOISE = Noise(np.zeros(2), -np.inf)
 
@@ -38,7 +38,7 @@ def test_estimated_hyperparameters_minimise_the_divergence():
     covariances = [np.diag(sizes) for sizes in rng.uniform(0.1, 2, (5, 2))]
     classes, prior = (
         make_classes(rng.normal(size=(5, 2)), covariances, np.full(5, 40)),
-        default_prior(2),
+        vague_prior(2),
     )
     update_prior(prior, classes)
     least = divergence(classes, prior)

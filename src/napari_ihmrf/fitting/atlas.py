@@ -67,7 +67,6 @@ def fit_by_atlas(
     labels, marginals = label_by_brightness(
         labelling.marginals,
         observed.values[0],
-        keep_empty=bool(settings.n_segments),
         n_named=len(segments.names),
     )
     volumes, label_of_segment = marginals.volumes(), marginals.label_of_segment

@@ -50,19 +50,18 @@ def label_by_brightness(
     brightness: SiteArray,
     site_of_voxel: IntArray | None = None,
     *,
-    keep_empty: bool = False,
     n_named: int = 0,
 ) -> tuple[LabelArray, LabelledMarginals]:
     """Number the segments by the mean brightness of their voxels, and give each voxel's label.
 
     The first `n_named` segments keep their order, and come before the others. A segment that has no
-    voxel comes last if it is to be kept, and is otherwise left out.
+    voxel is left out.
     """
     segments = marginals.segments if site_of_voxel is None else marginals.segments[site_of_voxel]
     counts, sums = _totals(segments, brightness, len(marginals.volumes))
     means = np.where(np.arange(len(counts)) < n_named, -np.inf, sums / np.maximum(counts, 1))
     order = np.argsort(np.where(counts > 0, means, np.inf), kind="stable")
-    label_of_segment = (np.argsort(order) + 1).astype(np.uint8) * (keep_empty | (counts > 0))
+    label_of_segment = (np.argsort(order) + 1).astype(np.uint8) * (counts > 0)
     labels = _look_up(label_of_segment, segments)
     return labels, LabelledMarginals(marginals, label_of_segment, site_of_voxel)
 
