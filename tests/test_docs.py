@@ -13,7 +13,7 @@ from napari_ihmrf.samples import sample_path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# The tutorial's steps depend on each other, so test_tutorial.py runs them in order.
+# The tutorial's steps depend on each other, so study/test_tutorial.py runs them in order.
 MANUAL = "".join(page.read_text("utf-8") for page in PAGES if page.name != "tutorial.md")
 RELEASED_MANUAL = (ROOT / "tests/manual_0.2.0.md").read_text("utf-8")
 

@@ -8,7 +8,7 @@ from napari_ihmrf.cli import main
 from napari_ihmrf.study.review import Review
 from tests.dicom_files import write_series
 
-TUTORIAL = (Path(__file__).parents[1] / "docs/tutorial.md").read_text("utf-8")
+TUTORIAL = (Path(__file__).parents[2] / "docs/tutorial.md").read_text("utf-8")
 
 
 def block(language):
@@ -30,7 +30,9 @@ def reject_the_flagged_and_accept_the_rest(folder, first):
     review.write_tables()
 
 
-def test_the_tutorial_leads_from_dicom_to_a_reviewed_table(head, tmp_path, monkeypatch, capsys):
+def test_the_tutorial_leads_from_dicom_to_a_reviewed_table(
+    head, client, tmp_path, monkeypatch, capsys
+):
     dock = pytest.importorskip("napari_ihmrf.plugin.dock")
     monkeypatch.setattr(dock, "review", reject_the_flagged_and_accept_the_rest)
     monkeypatch.chdir(tmp_path)
@@ -43,12 +45,13 @@ def test_the_tutorial_leads_from_dicom_to_a_reviewed_table(head, tmp_path, monke
     info, segment, study, study_again, review = map(
         shlex.split, re.findall(r"(?m)^ihmrf (.*)$", TUTORIAL)
     )
+    running_workers = ["--scheduler", client.scheduler.address]
 
     assert main(info) == main(segment) == 0
     assert Path("trial/P01_qc.png").exists()
-    assert main(study) == 1
+    assert main(study + running_workers) == 1
     Path("lost.dcm").rename(lost)
-    assert main(study_again) == 0
+    assert main(study_again + running_workers) == 0
     summaries = re.compile(r"(?m)^Scans: .*$")
     assert summaries.findall(capsys.readouterr().out) == summaries.findall(TUTORIAL)
 
