@@ -1,4 +1,4 @@
-"""Accuracy, time and peak memory beside the peers, on IBSR: `python -m benchmarks.peers`."""
+"""Accuracy, time and memory beside the peers, on IBSR: `python -m benchmarks.peers [TOOL ...]`."""
 
 import subprocess
 import sys
@@ -52,7 +52,7 @@ def main() -> None:
     )
     print("|---|---|---|---|---|---|---|")
     our_seconds = None
-    for tool in TOOLS:
+    for tool in sys.argv[1:] or TOOLS:
         interpreter = sys.executable if tool.startswith("napari-ihmrf") else python
         rows = np.array(
             [row for scan in scans if (row := measure(interpreter, tool, scan))]
