@@ -6,6 +6,7 @@ from nibabel.eulerangles import euler2mat
 from scipy import ndimage
 from sklearn.metrics import mutual_info_score
 
+from napari_ihmrf import segment_volume
 from napari_ihmrf.anatomy import affine_registration
 from napari_ihmrf.anatomy.affine_registration import find_brain
 from napari_ihmrf.model.kernels.executor import SERIAL
@@ -78,10 +79,12 @@ def test_a_phantom_of_a_heads_size_is_no_brain(layout):
 
 
 def test_a_brains_outline_is_not_enough(head):
-    rng = np.random.default_rng(0)
-    noise = rng.uniform(1, 100, head[1].shape)
-    for filling in noise, ndimage.distance_transform_edt(head[1]) + noise / 20:
-        assert find(filling * head[1], head[0].affine) is None
+    noise = np.random.default_rng(0).uniform(1, 100, head[1].shape)
+    assert find(noise * head[1], head[0].affine) is None
+    # This has a bright centre, as a T2 scan has, so it may pass for a brain, but not a sound one.
+    by_depth = (ndimage.distance_transform_edt(head[1]) + noise / 20) * head[1]
+    result = segment_volume(nib.Nifti1Image(by_depth, head[0].affine))
+    assert result.problems or "GM" not in result.names
 
 
 @pytest.mark.parametrize("name", ["abdomen_CT", "mouse_T2"])

@@ -6,11 +6,10 @@ it exceeds a penalty, and while it is unlike every normal tissue and mixture.
 
 import numpy as np
 
-from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import Field, sum_at_nodes
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray
 from napari_ihmrf.atlas_model import contrasts
-from napari_ihmrf.atlas_model.classes import MASS, N_NORMAL
+from napari_ihmrf.atlas_model.classes import CSF, GM, MASS, N_NORMAL, WM
 from napari_ihmrf.atlas_model.components import Components
 from napari_ihmrf.atlas_model.expectation import Voxels
 from napari_ihmrf.atlas_model.scan import Sample
@@ -117,12 +116,14 @@ def _after_birth(
 
 
 def _is_atypical(values: Array, components: Components) -> BoolArray:
-    """For rows of values: whether each is hyperintense, and like no tissue or component."""
-    states = components.states
-    classes = components.class_of[[states.major, states.minor]]
-    is_rival = (classes <= AtlasClass.WHITE_MATTER).all(axis=0) | (states.major >= N_NORMAL)
-    rivals = _whiten(components.likelihood().mean[is_rival], components)
-    distances = np.square(_whiten(values, components)[:, None] - rivals).sum(axis=-1).min(axis=1)
+    """For rows of values: whether each is hyperintense, and unlike all that the model has."""
+    means = _whiten(components.gaussians.mean, components)
+    # Each rival is a line: all mixtures of two tissues, or an atypical component alone.
+    ends = [(CSF, GM), (GM, WM), (CSF, WM), *((k, k) for k in range(N_NORMAL, len(means)))]
+    starts, stops = means[np.transpose(ends)]
+    offsets, steps = _whiten(values, components)[:, None] - starts, stops - starts
+    shares = np.clip((offsets * steps).sum(axis=-1) / (np.square(steps).sum(axis=-1) + 1e-9), 0, 1)
+    distances = np.square(offsets - shares[..., None] * steps).sum(axis=-1).min(axis=1)
     is_bright = contrasts.is_hyperintense(values, components.gaussians.mean)
     return np.asarray(is_bright & (distances > hyper.ATYPICAL_DISTANCE**2))
 
