@@ -64,11 +64,12 @@ class Settings:
     connectivity : {None, 4, 8, 6, 18, 26}, default None
         A voxel's neighbours in the MRF: 4 or 8 in 2D, and 6, 18 or 26 in 3D. `None` means the most.
     beta : float or "auto", default "auto"
-        The strength of the MRF, from 0 up, in nats per neighbour of weight 1. "auto" estimates it,
-        up to a ceiling that brains reach. For "ihmrf" it is 1, except in a volume.
+        The strength of the MRF, from 0 up, in nats per neighbour of weight 1. With the atlas,
+        "auto" is a constant for the voxel size. Otherwise it is estimated, up to a ceiling that
+        brains reach. For "ihmrf" it is 1, except in a volume.
     bias_field : {"auto", True, False}, default "auto"
-        Whether to fit a smooth multiplicative bias field. "auto" does so for "tissue", where the
-        scan gives evidence of one.
+        Whether to fit a smooth multiplicative bias field. "auto" does so with the atlas, and
+        otherwise for "tissue" where the scan gives evidence of one.
     features : {None, "color-texture"}, default None
         "color-texture" segments by colour and Gabor texture, for photographs and histology. `None`
         uses the values themselves.
@@ -128,12 +129,13 @@ class Settings:
     beta: float | Literal["auto"] = _setting(
         "auto",
         "The strength of the MRF: how much neighbours favour the same segment, from 0 up. "
-        "'auto' estimates it, up to a ceiling. For 'ihmrf' it is 1, except in a volume.",
+        "With the atlas, 'auto' is a constant. Otherwise it is estimated, up to a ceiling. For "
+        "'ihmrf' it is 1, except in a volume.",
     )
     bias_field: bool | Literal["auto"] = _setting(
         "auto",
-        "Whether to fit a smooth multiplicative bias field. 'auto' does so for 'tissue', where the "
-        "scan gives evidence of one.",
+        "Whether to fit a smooth multiplicative bias field. 'auto' does so with the atlas, and "
+        "otherwise for 'tissue' where the scan gives evidence of one.",
         choices=("auto", True, False),
     )
     features: Features | None = _setting(

@@ -16,7 +16,7 @@ from napari_ihmrf.anatomy.atlas import AtlasClass, Level
 from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.anatomy.fields import Field, transform
 from napari_ihmrf.anatomy.folds import inverse, jacobians
-from napari_ihmrf.anatomy.refinement import COARSE_STAGES, Stage, register_to_labels
+from napari_ihmrf.anatomy.label_registration import COARSE_STAGES, Stage, register_to_labels
 from napari_ihmrf.anatomy.resampling import resample
 from napari_ihmrf.arrays import Array, FloatArray, LabelArray, SiteArray
 

@@ -13,7 +13,7 @@ import numpy as np
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.anatomy.fields import EXTENT_MM
-from napari_ihmrf.anatomy.refinement import COARSE_STAGES, Stage, Tissue, register_to_labels
+from napari_ihmrf.anatomy.label_registration import COARSE_STAGES, Stage, Tissue, register_to_labels
 from napari_ihmrf.arrays import FloatArray, LabelArray, bounding_box, slabs
 
 # A softer atlas lets the putamen and the amygdala spread into the cortex beside them.

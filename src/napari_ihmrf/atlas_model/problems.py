@@ -66,7 +66,7 @@ def find_problems(checks: Checks, volumes_ml: Mapping[str, float] | None) -> lis
         )
     if checks.out_of_view > _MOST_OUT_OF_VIEW:
         problems.append(
-            f"About {checks.out_of_view:.0%} of the brain is outside the field of view, or has "
+            f"At least {checks.out_of_view:.0%} of the brain is outside the field of view, or has "
             "been masked away, so its volumes are too small. Use a scan of the whole brain."
         )
     if checks.contrast < _LEAST_CONTRAST:

@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_ihmrf.anatomy import standard_space, structures
 from napari_ihmrf.anatomy.deformation import Registration
-from napari_ihmrf.anatomy.refinement import Tissue
+from napari_ihmrf.anatomy.label_registration import Tissue
 from napari_ihmrf.anatomy.standard_space import ATLAS_TO_MNI, StandardSpace
 from napari_ihmrf.anatomy.tissues import CSF, GM, LESION, WM
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, LabelArray

@@ -61,9 +61,10 @@ class Segmentation:
         For each number of segments tried, the log evidence in nats, relative to the best. It is
         empty for the published models.
     trace : list of float
-        The free energy (ELBO) at each sweep, in nats per voxel.
+        The free energy (ELBO) at each sweep, in nats per voxel. With the atlas, it is the
+        log-likelihood of each iteration's sample.
     converged : bool
-        Whether the free energy settled within `max_sweeps`.
+        Whether the fit settled within `max_sweeps`.
     is_edited : bool
         Whether it came from `painted` or `merged`, after which the labels may have gaps.
     subject : Subject

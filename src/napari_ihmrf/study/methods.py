@@ -102,8 +102,10 @@ def _atlas_model(records: list[Record], settings: Settings) -> list[str]:
         f"partial-volume mixtures{bias} and a nonlinear deformation of the atlas were fitted "
         "together by variational inference on samples of the voxels.",
         "Components for atypical, hyperintense tissue were added where the evidence supported "
-        "them, and were taken for lesions if they lay mostly in the atlas's white matter.",
-        "Every voxel was then labelled by mean-field updates of the Markov random field.",
+        "them, and were taken for white-matter lesions unless they formed a large body that "
+        "extended into the atlas's grey matter.",
+        "With those held, every voxel was then labelled by mean-field updates of a Markov random "
+        "field of fixed strength.",
     ]
 
 
