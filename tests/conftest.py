@@ -22,6 +22,14 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, and windows share the keyboard, so neither are split."""
+    for item in items:
+        group = "windows" if item.path.parent.name == "plugin" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def data():
     if not DATA.is_dir():
