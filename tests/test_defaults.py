@@ -11,6 +11,7 @@ import pytest
 from napari_ihmrf import InputError, WholeHeadWarning, segment_volume
 from napari_ihmrf.cli import main
 from napari_ihmrf.phantoms import make_phantom
+from napari_ihmrf.results.fit import Method
 from napari_ihmrf.results.repeat import as_command, as_python
 
 TISSUES = ["CSF", "GM", "WM"]
@@ -30,7 +31,7 @@ def test_the_copied_python_and_command_repeat_a_run_on_a_head(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     result = segment_volume(head[0], **keywords)
-    assert result.method == result.with_n_segments(result.n_segments + 1).method == method
+    assert result.method == result.with_n_segments(result.n_segments + 1).method == Method(*method)
     assert (result.names[:3] == TISSUES) == ("priors" not in keywords)
     has_scalp = np.count_nonzero(result.labels) > 1.3 * head[1].sum()
     assert has_scalp == ("mask" in keywords)

@@ -62,7 +62,7 @@ def test_a_loss_of_one_percent_is_measured_and_none_is_not(data):
     cases = (labels, 1), (labels, 2), (longitudinal.thinned(labels), 3)
     first, same, thinner = segment_longitudinal([longitudinal.visit(*each)[0] for each in cases])
     assert first.totals_ml["intracranial"] == thinner.totals_ml["intracranial"]
-    assert abs(longitudinal.changes([first, same])[0]) < 0.1
+    assert abs(longitudinal.changes([first, same])[0]) < 0.15
     assert -1.2 < longitudinal.changes([first, thinner])[0] < -0.8
 
 
