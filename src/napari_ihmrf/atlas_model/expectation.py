@@ -151,5 +151,6 @@ def _bias_derivatives(
         inlying * share**hyper.BIAS_PURITY / (variances @ normal + np.float32(1e-9)) * predicted
     )
     residuals = values - posterior.mean.T.astype(np.float32) @ fractions
-    weights[np.isnan(residuals)] = residuals[np.isnan(residuals)] = 0
+    is_missing = np.isnan(residuals)
+    weights[is_missing] = residuals[is_missing] = 0
     return weights * residuals, weights * predicted
