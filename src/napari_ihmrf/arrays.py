@@ -48,3 +48,11 @@ def copy_by_slabs(target: Array, source: Array) -> None:
     """target[...] = source. Between opposite layouts, it is several times quicker."""
     for slab in slabs(source.shape):
         target[slab] = source[slab].copy("K")
+
+
+def largest_piece(mask: BoolArray) -> BoolArray:
+    """The largest part of a mask whose voxels are joined by their faces."""
+    from scipy import ndimage  # slow to import
+
+    pieces = ndimage.label(mask)[0]
+    return np.asarray(pieces == np.bincount(pieces[pieces > 0]).argmax())

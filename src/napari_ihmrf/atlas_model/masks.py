@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.arrays import BoolArray, SiteArray, bounding_box
+from napari_ihmrf.arrays import BoolArray, SiteArray, bounding_box, largest_piece
 from napari_ihmrf.atlas_model.coarse_image import CoarseImage, atlas_bounds
 from napari_ihmrf.atlas_model.loop import HeadFit
 
@@ -47,8 +47,7 @@ def head_mask(head: HeadFit) -> BoolArray:
     sparse = np.ix_(*(each.clip(max=s.stop - 1) for each, s in zip(indices, whole, strict=True)))
     values = scan.standardise([scan.channels[0][sparse].ravel()]).reshape(depth.shape)
     values = ndimage.gaussian_filter(np.nan_to_num(values) * scan.content[sparse], 0.75)
-    pieces = ndimage.label((values > _AIR) | (depth > -8))[0]
-    solid = pieces == np.bincount(pieces[pieces > 0]).argmax()
+    solid = largest_piece((values > _AIR) | (depth > -8))
     # The airways are open at one end, so they are holes only in cross-section.
     for axis in range(3):
         in_plane = np.expand_dims(ndimage.generate_binary_structure(2, 1), axis)

@@ -9,7 +9,15 @@ import numpy as np
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import grid_points, transform
-from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, SiteArray, chunks
+from napari_ihmrf.arrays import (
+    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    SiteArray,
+    chunks,
+    largest_piece,
+)
 from napari_ihmrf.model.kernels.executor import SERIAL, Executor
 from napari_ihmrf.model.standardise import informative_channels
 
@@ -186,6 +194,5 @@ def _solid_part(channel: Array, background: float, scale: float) -> BoolArray:
     """The brain of a stripped scan whose background is not quite flat, as after interpolation."""
     from scipy import ndimage  # slow to import
 
-    pieces = ndimage.label(channel > background + 5 * _EMPTY * scale)[0]
-    largest = np.bincount(pieces[pieces > 0]).argmax()
-    return np.asarray(ndimage.binary_fill_holes(pieces == largest))
+    brain = largest_piece(channel > background + 5 * _EMPTY * scale)
+    return np.asarray(ndimage.binary_fill_holes(brain))
