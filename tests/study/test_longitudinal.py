@@ -1,6 +1,9 @@
 import json
+import subprocess
+import sys
 
 import nibabel as nib
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +13,7 @@ from napari_ihmrf.study import worker
 from napari_ihmrf.study.change import Visit, change_cells, percent_change
 from napari_ihmrf.study.covariates import Covariates
 from napari_ihmrf.study.scan import Scan
+from tests.study.test_cluster import wait_for
 from tests.study.test_run import validate
 from tests.test_longitudinal import moved
 
@@ -53,7 +57,7 @@ def test_an_added_visit_refits_the_person_and_keeps_an_edit(add_visit, study, ed
     assert abs(rows[2]["brain_change_pct"]) < 0.2
 
 
-def test_a_dead_worker_and_a_bad_visit_cost_no_other(add_visit, study, monkeypatch, tmp_path):
+def test_a_failed_save_and_a_bad_visit_cost_no_other(add_visit, study, monkeypatch, tmp_path):
     add_visit(1), add_visit(2), add_visit(3).write_bytes(b"no image")
     bids, save = tmp_path / "bids", worker.save
 
@@ -76,6 +80,31 @@ def test_a_dead_worker_and_a_bad_visit_cost_no_other(add_visit, study, monkeypat
 
     monkeypatch.setattr("napari_ihmrf.fitting.visits.fit_visits", None)
     assert study(bids, longitudinal=True).rows == rows
+
+
+def test_killing_the_worker_between_two_visits_loses_nothing(add_visit, study, tmp_path):
+    add_visit(1), add_visit(2), add_visit(3)
+    bids, out = tmp_path / "bids", tmp_path / "killed"
+
+    def finished():
+        labels = out.glob("sub-1/*/anat/*_dseg.nii.gz")
+        return {path: path.stat().st_mtime_ns for path in labels}
+
+    command = [sys.executable, "-m", "napari_ihmrf", "study", bids, "--longitudinal", "-qo", out]
+    with subprocess.Popen(command) as process:
+        try:
+            wait_for(finished)
+            children = psutil.Process(process.pid).children()
+            (running,) = (each for each in children if "spawn_main" in " ".join(each.cmdline()))
+            running.kill()
+            before = finished()
+            assert len(before) < 3
+            assert process.wait(120) == 0
+        finally:
+            process.kill()
+    assert before.items() <= finished().items()
+    assert not list(out.rglob(".ihmrf-*"))
+    assert (out / "volumes.tsv").read_text() == study(bids, longitudinal=True).table.read_text()
 
 
 def test_a_study_without_the_atlas_is_refused(bids, study):
