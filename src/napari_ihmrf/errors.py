@@ -36,6 +36,10 @@ class NoWorkersWarning(UserWarning):
     """A study is waiting on a Dask scheduler that has no workers."""
 
 
+class ReplacedEditsWarning(UserWarning):
+    """Overwriting has replaced edited labels, of which a copy was kept."""
+
+
 def warn(message: str, category: type[UserWarning]) -> None:
     """Issue a warning, unless this thread is collecting them."""
     if (collected := _collected.get()) is None:

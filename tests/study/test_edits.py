@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 from napari_ihmrf import load_volume, segment_volume
+from napari_ihmrf.cli import main
+from napari_ihmrf.errors import ReplacedEditsWarning
 from napari_ihmrf.results.edits import save_labels
 from napari_ihmrf.results.saved import SavedResult
 from napari_ihmrf.study import run, worker
+from tests.study.test_run import validate
 
 
 @pytest.fixture
@@ -108,19 +111,42 @@ def test_an_edit_made_during_the_fit_is_kept(labels, scans, study, edit, monkeyp
     assert [labels.read_bytes()] == edits
 
 
-def test_overwrite_replaces_the_edits_of_the_chosen_scans(labels, scans, study, edit):
-    fitted = labels.read_bytes()
-    edit(labels)
-    assert study(scans, subjects="b", overwrite=True).rows[0]["edited"] == "yes"
-    assert study(scans, overwrite=True).rows[0]["edited"] == "no"
-    assert labels.read_bytes() == fitted
+def test_overwrite_replaces_the_chosen_edits_and_keeps_a_copy_of_each(labels, scans, study, edit):
+    fitted, out, edits = labels.read_bytes(), labels.parents[2], set()
+    for change in lambda data: data[:9].fill(0), None:
+        edits.add(edit(labels, change))
+        assert study(scans, subjects="b", overwrite=True).rows[0]["edited"] == "yes"
+        with pytest.warns(ReplacedEditsWarning, match="labels of 1 scan.*replaced_edits"):
+            assert study(scans, overwrite=True).rows[0]["edited"] == "no"
+        assert labels.read_bytes() == fitted
+    copies = list(out.glob("replaced_edits/*/*.nii.gz"))
+    assert {copy.read_bytes() for copy in copies} == edits
+    validate(out)
+
+    shutil.copytree(copies[0].parent, labels.parent, dirs_exist_ok=True)
+    row = study(scans).rows[0]
+    assert (row["edited"], row["total_ml"]) == ("yes", pytest.approx(labelled_ml(copies[0])))
+
+
+@pytest.mark.filterwarnings("always::napari_ihmrf.errors.ReplacedEditsWarning")
+def test_overwriting_one_scan_keeps_a_copy_of_its_edit(scan, edit, tmp_path, capsys):
+    command = ["segment", str(scan), "--overwrite", "-qo", str(tmp_path / "out")]
+    assert main(command) == main(command) == 0
+    assert not (tmp_path / "out/replaced_edits").exists()
+    edited = edit(tmp_path / "out/sub-01_dseg.nii.gz")
+    assert main(command) == 0
+    (copy,) = tmp_path.glob("out/replaced_edits/*/sub-01_dseg.nii.gz")
+    assert copy.read_bytes() == edited
+    assert str(copy.parent) in capsys.readouterr().err
 
 
 def test_unreadable_labels_are_kept_and_fail_their_scan(labels, scans, study):
     labels.write_bytes(half := labels.read_bytes()[:300])
     assert "left as it is" in study(scans).failures["a.nii.gz"]
     assert labels.read_bytes() == half
-    assert not study(scans, overwrite=True).failures
+    with pytest.warns(ReplacedEditsWarning):
+        assert not study(scans, overwrite=True).failures
+    assert next(labels.parents[2].glob("replaced_edits/*/*.nii.gz")).read_bytes() == half
 
 
 def test_labels_that_are_all_erased_give_zeros(labels, scans, study, edit):

@@ -77,12 +77,17 @@ def test_a_folder_gives_each_volume_once(tmp_path):
     assert [scan.name for scan in find(tmp_path, pattern="T1.*")] == ["c/T1.NII"]
 
 
+def test_an_analyze_pair_in_capitals_is_one_scan(tmp_path):
+    assert [scan.name for scan in find(touch(tmp_path, "A.HDR", "A.IMG"))] == ["A.HDR"]
+
+
 def test_what_was_made_from_scans_is_no_subject(tmp_path):
     touch(
         tmp_path,
         "p1.nii",
         "p2_corrected.nii.gz",
         "seg/p1_corrected.nii.gz",
+        "seg/p1_lesionfilled.nii.gz",
         "seg/p1_dseg.json",
         "sub-3_space-MNI152NLin6Asym_T1w.nii",
         "derivatives/any/p1.nii",
@@ -144,6 +149,15 @@ def test_each_dicom_series_is_a_scan(tmp_path, client):
     assert len(scans) == 10
     assert set(scans[1].series_files) == set(second)
     assert find(tmp_path, series="t2", cluster=cluster) == [scans[1]]
+
+
+def test_a_person_whose_files_are_all_empty_fails_alone(tmp_path):
+    write_series(tmp_path / "p1", SLICES, name="IM{}")
+    touch(tmp_path, "p2/IM0", "p2/IM1", "logs/run1.log", "logs/done")
+    whole, lost = find(tmp_path)
+    assert (whole.name, whole.problem, whole.series_files) == ("p1", "", ())
+    assert lost.name == "p2"
+    assert "all empty or damaged" in lost.problem
 
 
 CLEAN = "subject,scan,mask\nZoë,a b.nii,m.nii\n007,d/c.nii,\n"

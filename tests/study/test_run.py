@@ -15,6 +15,7 @@ from napari_ihmrf import Cancelled, InputError, segment_volume
 from napari_ihmrf.cli import main
 from napari_ihmrf.phantoms import make_phantom
 from napari_ihmrf.settings import EXTRAS
+from napari_ihmrf.study.review import Review
 from tests.dicom_files import PATIENT, write_series
 
 
@@ -323,3 +324,45 @@ def test_plus_signs_and_resolutions_give_valid_bids(study, write, tmp_path):
     (row,) = study(tmp_path / "in").rows
     assert row["labels"] == "sub-1+a/anat/sub-1+a_acq-x+y_desc-res2_dseg.nii.gz"
     validate(tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["{:02}.dcm", "IM{:04}"])
+@pytest.mark.parametrize("n_whole_folders", [1, 2])
+def test_a_series_that_ends_in_a_folder_of_empty_files_is_flagged(
+    name, n_whole_folders, study, tmp_path
+):
+    person, image = tmp_path / "in/p", make_phantom((28, 30, 26)).image.round()
+    files = write_series(person / "1", image, name=name)
+    (person / "2").mkdir(), (person / "3").mkdir()
+    for file in files[10:20] if n_whole_folders == 2 else []:
+        file.rename(person / "2" / file.name)
+    lost = {person / "3" / file.name: file.read_bytes() for file in files[20:]}
+    for file, copy in zip(files[20:], lost, strict=True):
+        file.unlink(), copy.touch()
+    rows = {row["status"]: row for row in study(tmp_path / "in").rows}
+    assert rows["failed"]["scan"] == "p/3"
+    assert f"incomplete. {Path('p/3', files[20].name)} cannot be read" in rows["flagged"]["notes"]
+
+    for copy, contents in lost.items():
+        copy.write_bytes(contents)
+    assert [(row["scan"], row["status"]) for row in study(tmp_path / "in").rows] == [("p", "ok")]
+
+
+@pytest.mark.parametrize("dataset", [".", "list.csv"])
+def test_no_note_names_the_folders_above_the_input(dataset, client, write, tmp_path, capsys):
+    root, out = tmp_path / "Zyxwv Quentin", tmp_path / "Zyxwv's results"
+    write_series(root / "p1", np.ones((4, 5, 6)), name="{}.dcm")[2].unlink()
+    write(root / "p2.nii"), write(root / "p3.nii")
+    (root / "list.csv").write_text("scan\np1\np2.nii\np3.nii\nmissing.nii\n")
+    command = ["study", root / dataset, "-qo", out, "--scheduler", client.scheduler.address]
+    assert main(list(map(str, command))) == 1
+    (out / "sub-p2/anat/sub-p2_dseg.nii.gz").write_bytes(b"damaged")
+    assert main([*map(str, command), "--subjects", "p3"]) == 0
+    shown = [capsys.readouterr().err, (out / "volumes.tsv").read_text()]
+    (out / "sub-p3/anat/.sub-p3_review.json").write_text("damaged")
+    Review(out).write_tables()
+    shown.append((out / "volumes.tsv").read_text())
+    for text in shown:
+        assert "The slices in p1 are not evenly spaced" in text
+        assert "Zyxwv" not in text
+    assert tmp_path.name not in (out / "report.html").read_text()

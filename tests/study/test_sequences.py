@@ -3,7 +3,7 @@
 import itertools
 import shutil
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from napari_ihmrf import load_volume, segment_study
+from napari_ihmrf.errors import ReplacedEditsWarning
 from napari_ihmrf.io import writing
 from napari_ihmrf.phantoms import make_phantom
 from napari_ihmrf.results.edits import save_labels
@@ -74,8 +75,10 @@ class Session:
         self.run(subjects=self.choose(*SUBJECTS))
 
     def overwrite_one(self):
-        self.edits.pop(subject := self.choose(*SUBJECTS), None)
-        self.run(subjects=subject, overwrite=True)
+        edited = self.edits.pop(subject := self.choose(*SUBJECTS), None)
+        with pytest.warns(ReplacedEditsWarning) if edited else nullcontext():
+            self.run(subjects=subject, overwrite=True)
+        assert edited in [None, *map(Path.read_bytes, self.out.glob("replaced_edits/*/*.nii.gz"))]
 
     def kill_a_run(self):
         with killed_after(self.random.integers(70)):

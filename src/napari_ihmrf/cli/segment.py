@@ -60,7 +60,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar=("AXIS", "INDEX"),
         help="Segment one slice, in 2D. Both count from 0.",
     )
-    add_output_options(parser, "Replace an earlier result, with any edits. Inputs never are.")
+    add_output_options(
+        parser,
+        "Replace an earlier result. Edited labels are copied to FOLDER/replaced_edits first.",
+    )
     add_settings(parser)
 
 
@@ -71,6 +74,8 @@ def run(options: argparse.Namespace) -> int:
     from napari_ihmrf.io.regions import read_regions
     from napari_ihmrf.preprocess.subject import read_subject
     from napari_ihmrf.results.files import check_folder
+    from napari_ihmrf.results.replaced_edits import copy_edits, may_be_edited, warn_of_copies
+    from napari_ihmrf.results.saved import SavedResult
     from napari_ihmrf.segment import segment_subject
 
     series = options.series[0] if len(options.series or ()) == 1 else options.series
@@ -90,6 +95,9 @@ def run(options: argparse.Namespace) -> int:
         )
         check_folder(inputs, folder, options.extras, regions, overwrite=options.overwrite)
         result = segment_subject(inputs, settings, report)
+    earlier = SavedResult(folder, inputs.stem)
+    if options.overwrite and may_be_edited(earlier):
+        warn_of_copies(1, copy_edits(earlier, folder))
     paths = result.save(folder, extras=options.extras, regions=regions, overwrite=options.overwrite)
     if not options.quiet:
         _print_result(result, paths)

@@ -77,7 +77,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--scheduler", metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
     add_output_options(
-        parser, "Replace edited labels, and another data set's results of the same names."
+        parser,
+        "Replace edited labels, and another data set's results of the same names. Edits are "
+        "copied to FOLDER/replaced_edits first.",
     )
     add_settings(parser)
 

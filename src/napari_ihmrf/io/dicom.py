@@ -47,8 +47,8 @@ def entries(path: Path, files: Sequence[Path] = ()) -> list[Entry]:
     listed = {frame.series.uid for frame in frames}
     if strays := [file for file in damaged if not file.series_uids & listed]:
         warn(
-            f"{len(strays)} damaged file(s) seem to belong to no readable series, and were passed "
-            f"over. {strays[0].problem}",
+            f"{len(strays)} damaged file(s) could not be matched to a series, and were skipped. If "
+            f"they are slices of this scan, it is incomplete. {strays[0].problem}",
             InputWarning,
         )
     numbered = group(sorted(frames, key=lambda f: f.series.number), lambda f: f.series.number)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from operator import eq
 from pathlib import Path
@@ -21,6 +21,7 @@ from napari_ihmrf.io.dicom_headers import Frame, frames_of, is_other_object
 from napari_ihmrf.progress import checkpoint
 
 _EXTENSIONS = (".dcm", ".dicom", ".ima")
+_NUMBERED = "0"
 
 
 class DamagedFile(NamedTuple):
@@ -66,6 +67,13 @@ def read_headers(files: Iterable[Path]) -> tuple[list[Frame], list[DamagedFile]]
     ]
 
 
+def are_lost_images(files: Collection[Path]) -> bool:
+    """Whether some files, of which none is readable DICOM, are what a failed copy of it leaves."""
+    return any(path.suffix.lower() in _EXTENSIONS for path in files) or (
+        bool(files) and all(_name_style(p.name) == _NUMBERED and _is_blank(p) for p in files)
+    )
+
+
 def _begins_as_dicom(path: Path) -> bool:
     with suppress(OSError):
         return path.is_file() and is_dicom(path)
@@ -101,7 +109,9 @@ def _read_file(path: Path) -> list[Frame] | DamagedFile:
 def _name_style(name: str) -> str:
     """What the names of one export have in common: an extension, or else a number."""
     extension = Path(name).suffix.lower()
-    return extension if extension[1:].isalpha() else "0" if re.search(r"\d", name) else name
+    if extension[1:].isalpha():
+        return extension
+    return _NUMBERED if re.search(r"\d", name) else name
 
 
 class _Run(NamedTuple):

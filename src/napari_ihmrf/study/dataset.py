@@ -8,6 +8,7 @@ from typing import Any
 from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.writing import locked, write_files
+from napari_ihmrf.results import replaced_edits
 from napari_ihmrf.results.lesions import SMALLEST_LESION_MM3
 from napari_ihmrf.study.change import describe_change
 from napari_ihmrf.study.measures import describe_measure
@@ -58,7 +59,7 @@ _SEGMENT_COLUMNS = {
 # What BIDS has no name for.
 _IGNORED = [
     "/volumes.*", f"/{REPORT}", f"/{METHODS}", "*_qc.*", "*_dseg.dcm", "*_lesionfilled.nii.gz",
-    "*_xfm.h5",
+    "*_xfm.h5", f"/{replaced_edits.FOLDER}",
     *(f"*_{suffix}.nii.gz" for suffix in ("fraction", "uncertainty", "biasfield", "corrected")),
 ]  # fmt: skip
 _README = f"""Segmentations made by napari-ihmrf.

@@ -27,10 +27,16 @@ def files_of(path: Path) -> list[Path]:
     if half := _OTHER_HALF.get(suffix.lower()):
         other = path.with_name(stem + (half.upper() if suffix.isupper() else half))
         return [path, other] if other.exists() else [path]
-    return [path, *detached_voxel_files(path)]
+    return [path, *_detached_voxel_files(path)]
 
 
-def detached_voxel_files(header: Path) -> list[Path]:
+def voxel_files_of(header: Path) -> list[Path]:
+    """The other files that hold an image's voxels, if this file is only its header."""
+    is_voxel_file = header.name.lower().endswith((".img", ".img.gz"))
+    return [] if is_voxel_file else files_of(header)[1:]
+
+
+def _detached_voxel_files(header: Path) -> list[Path]:
     """The files that a `.mhd` or `.nhdr` header names, if they exist."""
     if header.suffix.lower() not in (".mhd", ".nhdr") or not header.is_file():
         return []

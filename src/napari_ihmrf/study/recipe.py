@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from napari_ihmrf import __version__
 from napari_ihmrf.io.contents import reading
+from napari_ihmrf.io.folders import with_relative_paths
 from napari_ihmrf.results.saved import SavedResult
 from napari_ihmrf.settings import Extra, Settings
 from napari_ihmrf.study import input_files
@@ -86,6 +87,12 @@ class Recipe:
         """The files and folders that a scan's segmentation reads."""
         paths = *(scan.series_files or scan.sources), self.mask_for(scan), *self.priors
         return [path for path in paths if isinstance(path, Path)]
+
+    def shareable(self, message: str) -> str:
+        """Without the folders above the input and the output, whose names may identify a person."""
+        given = self.mask, *self.priors, self.regions and self.regions.path
+        parents = [path.parent for path in (self.dataset, *given) if isinstance(path, Path)]
+        return with_relative_paths(message, [self.dataset, self.output, *parents])
 
     def stamp(self, scan: Scan) -> str:
         """Of a scan's inputs: see `input_files.stamp`."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import reading
+from napari_ihmrf.io.folders import with_relative_paths
 from napari_ihmrf.io.tsv import decode_rows
 from napari_ihmrf.io.writing import locked, write_files
 from napari_ihmrf.results.edits import add_files
@@ -132,7 +133,7 @@ class Review:
             record = untouched_record(saved) or refreshed_record(saved, saved.sources)
             decision = Decision.load(saved)
         except InputError as error:
-            return Row(scan, Failure(str(error)))
+            return Row(scan, Failure(with_relative_paths(str(error), [self.folder])))
         if record is None:
             return Row(scan, Failure("Its label file is missing. Run the study again."))
         # The run left out the regions of any other atlas than its own.

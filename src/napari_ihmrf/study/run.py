@@ -14,6 +14,7 @@ from napari_ihmrf.errors import Cancelled, InputError
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.io.regions import read_regions
 from napari_ihmrf.io.tsv import Cell
+from napari_ihmrf.results import replaced_edits
 from napari_ihmrf.settings import (
     MASK_WORDS,
     PRIOR_WORDS,
@@ -128,7 +129,7 @@ def segment_study(
         A Dask scheduler, or its address, to use instead of a local cluster.
     overwrite : bool, default False
         Whether to replace edited labels, and the results of another data set's scans of the same
-        names.
+        names. A copy of each edit is kept in the output's folder `replaced_edits`, with a warning.
     progress : callable or None, default None
         Called at the start and as each scan ends, with the numbers `finished` and `total`, that
         `scan` and any `failure`. Returning `False` cancels the rest.
@@ -177,18 +178,24 @@ def segment_study(
     inputs = InputsInOutput(scans, recipe)
     plan = make_plan(chosen, recipe, inputs, cluster)
     top.describe(recipe.output, recipe.dataset.name)
-    outcomes = dict(plan.settled)
+    outcomes, earlier_copies = dict(plan.settled), replaced_edits.list_copies(recipe.output)
     try:
         _run(plan.tasks, recipe, cluster, progress or (lambda _: None), outcomes)
     finally:
         # An interrupted run has changed labels too, and the table must agree with them.
         rows = Summary(recipe, scans, inputs, recorded_before).write(outcomes)
+        if overwrite and (copies := replaced_edits.list_copies(recipe.output) - earlier_copies):
+            replaced_edits.warn_of_copies(len(copies), recipe.output / replaced_edits.FOLDER)
     return Study(
         rows,
         recipe.output / top.TABLE,
         recipe.output / top.REPORT,
         n_up_to_date=list(plan.settled.values()).count(None),
-        failures={scan.name: fault.cause for scan in chosen if (fault := outcomes[scan.stem])},
+        failures={
+            scan.name: recipe.shareable(failure.cause)
+            for scan in chosen
+            if (failure := outcomes[scan.stem])
+        },
     )
 
 
@@ -218,7 +225,7 @@ def _run(
             for scan in (job.scan for job in task if job.scan.stem not in settled):
                 failure = result if isinstance(result, Failure) else result[scan.stem]
                 outcomes[scan.stem] = failure
-                report(scan.name, failure.cause if failure else "")
+                report(scan.name, recipe.shareable(failure.cause) if failure else "")
 
 
 def _process_each(recipe: Recipe, jobs: list[Job]) -> dict[str, Failure | None]:

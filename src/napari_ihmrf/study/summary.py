@@ -92,7 +92,7 @@ class Summary:
                 failures[stem] = _KeptFailure(
                     found[stem].name,
                     found[stem].entities["sub"],
-                    failure.cause,
+                    self.recipe.shareable(failure.cause),
                     str(self.recipe.dataset),
                     self.recipe.search,
                     self._labels_stamp(stem),
@@ -101,7 +101,10 @@ class Summary:
 
     def _row(self, stem: str, found: Scan | None, failure: _KeptFailure | None) -> Row | None:
         if failure:
-            return Row(_named(stem, failure.scan, failure.subject), Failure(failure.cause))
+            return Row(
+                _named(stem, failure.scan, failure.subject),
+                Failure(self.recipe.shareable(failure.cause)),
+            )
         scan = found or _named(stem)
         saved = self.recipe.saved(scan)
         try:
@@ -110,7 +113,7 @@ class Summary:
             )
             decision = Decision.load(saved)
         except InputError as error:
-            return Row(scan, Failure(str(error)))
+            return Row(scan, Failure(self.recipe.shareable(str(error))))
         if record is None:
             return None
         # This run looked where that one did, and would have found its scan.

@@ -17,6 +17,7 @@ from napari_ihmrf.io.regions import Regions, read_regions
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.io.writing import Files, locked, write_files
 from napari_ihmrf.results.edits import add_files
+from napari_ihmrf.results.replaced_edits import copy_edits
 from napari_ihmrf.results.saved import checksum
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.dataset import is_study
@@ -69,7 +70,7 @@ def check_worker(recipe: Recipe) -> Failure | None:
             f"Its worker has napari-ihmrf {__version__}. Install {recipe.version} there."
         )
     if not is_study(recipe.output):
-        return Failure(f"Its worker cannot see {recipe.output}. Use a shared file system.")
+        return Failure("Its worker cannot see the output folder. Use a shared file system.")
     return None
 
 
@@ -107,6 +108,8 @@ def save(
     with locked(recipe.saved(job.scan).folder):
         # During the fit, someone may have edited the labels, or another run written them.
         if not _keep_earlier(job, recipe, digest):
+            if recipe.overwrite and _has_edits(job, recipe):
+                copy_edits(recipe.saved(job.scan), recipe.output)
             _replace(job, recipe, files, record)
 
 
@@ -128,7 +131,7 @@ def check_same_dataset(record: Record, scan: Scan, recipe: Recipe) -> None:
         raise OtherDatasetError(
             f"{scan.stem} in {recipe.output} was made from {record.sources[0]}, of another data "
             "set. Choose another folder, or replace it with overwrite=True (--overwrite), which "
-            "also discards the edits of every chosen scan."
+            "also fits again every chosen scan whose labels were edited."
             + " If it is the same scan, put it or a link to it at that path."
             * (not record.digest)
         )
@@ -160,6 +163,15 @@ def _keep_earlier(job: Job, recipe: Recipe, digest: str) -> bool:
     record = replace(record, stamp=job.stamp, **recipe.origin(scan))
     write_files(saved.folder, record.as_file(scan.stem), (), overwrite=True)
     return True
+
+
+def _has_edits(job: Job, recipe: Recipe) -> bool:
+    """Labels that have changed and cannot be read may still hold someone's work."""
+    try:
+        record = refreshed_record(recipe.saved(job.scan), job.protected)
+    except InputError:
+        return True
+    return bool(record and record.edited)
 
 
 def _draw_edits(job: Job, recipe: Recipe, record: Record) -> Record:
@@ -194,7 +206,7 @@ def _draw_edits(job: Job, recipe: Recipe, record: Record) -> Record:
         files=add_files(saved, files, job.protected),
         extras=sorted({*record.extras, *extras}),
         structure_cells=structure_cells(brain, extras) or record.structure_cells,
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=list(dict.fromkeys(map(recipe.shareable, warnings))),
     )
 
 
@@ -243,7 +255,7 @@ def _outputs(
         coregistered=any(each.outcome == "moved" for each in inputs.registrations),
         problems=result.problems,
         quality=result.quality._asdict(),
-        warnings=warnings,
+        warnings=list(map(recipe.shareable, warnings)),
         **recipe.origin(scan),
     )
 

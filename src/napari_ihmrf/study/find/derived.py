@@ -26,11 +26,12 @@ _NATIVE_SPACES = {
 def is_output(file: Path) -> bool:
     """Whether it is a label image, a mask or one of our extras."""
     name = without_extension(file.name)
+    stem, _, suffix = name.rpartition("_")
     # Other programs name their images so too, and those are scans.
-    is_our_corrected = name.endswith("_corrected") and os.path.exists(  # noqa: PTH110
-        file.with_name(name.removesuffix("_corrected") + SIDECAR)
+    is_our_copy = suffix in ("corrected", "lesionfilled") and os.path.exists(  # noqa: PTH110
+        file.with_name(stem + SIDECAR)
     )
-    return is_our_corrected or bool(_NOT_A_SCAN.search(name))
+    return is_our_copy or bool(_NOT_A_SCAN.search(name))
 
 
 def is_template_copy(file: Path, pattern: str) -> bool:

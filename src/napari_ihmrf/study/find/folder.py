@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -11,13 +12,19 @@ from typing import NamedTuple
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io import pictures
 from napari_ihmrf.io.contents import matching, reading
+from napari_ihmrf.io.folders import files_under
 from napari_ihmrf.io.formats import reader_for
 from napari_ihmrf.io.names import output_entities, series_label, without_extension
 from napari_ihmrf.study.cluster import Cluster, Failure
 from napari_ihmrf.study.dataset import is_study
 from napari_ihmrf.study.find.derived import is_derivative, is_output, is_template_copy
-from napari_ihmrf.study.input_files import detached_voxel_files
+from napari_ihmrf.study.input_files import voxel_files_of
 from napari_ihmrf.study.scan import Scan
+
+_ONLY_LOST_FILES = (
+    "Its DICOM files are all empty or damaged. Copy them again. If they continue a series in "
+    "another folder, that scan lacks their slices."
+)
 
 
 class _Search(NamedTuple):
@@ -36,16 +43,47 @@ _Found = dict[str, list[Scan]]
 
 def find(root: Path, pattern: str, series: str | None, cluster: Cluster) -> list[Scan]:
     """Pictures count only where there are no volumes, since otherwise they are screenshots."""
-    paths = [
-        path
-        for path in _walk(root)
+    lost_files = {
+        path: lost
+        for path, lost in _walk(root)
         if (fnmatch(path.name, pattern) or fnmatch(path.relative_to(root).as_posix(), pattern))
         and not is_template_copy(path, pattern)
-    ]
-    paths = [path for path in paths if not _ends(path.name, pictures.SUFFIXES)] or paths
+    }
+    paths = [path for path in lost_files if not path.name.lower().endswith(pictures.SUFFIXES)]
+    paths = paths or list(lost_files)
+    folders = [path for path in paths if path.is_dir()]
     scans_at = {path: [_scan(root, path, series)] for path in paths if not path.is_dir()}
-    scans_at |= _dicom_scans(root, [path for path in paths if path.is_dir()], series, cluster)
-    return [scan for path in dict.fromkeys([*paths, *scans_at]) for scan in scans_at[path]]
+    scans_at |= _dicom_scans(root, [f for f in folders if not lost_files[f]], series, cluster)
+    scans_at |= {f: [_scan(root, f, problem=_ONLY_LOST_FILES)] for f in folders if lost_files[f]}
+    scans = [scan for path in dict.fromkeys([*paths, *scans_at]) for scan in scans_at[path]]
+    nearby = _lost_files_nearby({folder: lost_files[folder] for folder in folders})
+    return [_with_lost_files(scan, nearby) for scan in scans] if nearby else scans
+
+
+def _lost_files_nearby(lost_files: dict[Path, list[Path]]) -> dict[Path, list[Path]]:
+    """For each readable folder, the lost files of the folders just before and after it."""
+    nearby: dict[Path, list[Path]] = defaultdict(list)
+    for order in lost_files, reversed(lost_files):
+        readable = None
+        for folder in order:
+            if not lost_files[folder]:
+                readable = folder
+            elif readable and {folder, folder.parent} & {readable, readable.parent}:
+                nearby[readable] += lost_files[folder]
+    return nearby
+
+
+def _with_lost_files(scan: Scan, nearby: dict[Path, list[Path]]) -> Scan:
+    """Add those that may be its own slices. Reading it then warns of them, which flags it."""
+    folders = {file.parent for file in scan.series_files} or {scan.sources[0]}
+    lost = sorted({file for folder in folders for file in nearby.get(folder, ())})
+    if not lost:
+        return scan
+    files = scan.series_files or tuple(files_under(scan.sources[0]))
+    # Two folders whose files have the same names hold two series.
+    if len(folders) == 1 and {file.name for file in files} & {file.name for file in lost}:
+        return scan
+    return replace(scan, series_files=(*files, *lost))
 
 
 def _dicom_scans(
@@ -89,8 +127,8 @@ def _dicom_scans(
     }
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    """Image files, and the folders that hold DICOM files."""
+def _walk(root: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Image files and DICOM folders. A folder with no readable image comes with its lost files."""
     seen = set()
     for top, folders, names in os.walk(root, onerror=_refuse, followlinks=True):
         here = Path(top)
@@ -100,15 +138,25 @@ def _walk(root: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(here.resolve())
-        names = sorted(name for name in names if not name.startswith("."))
-        images = {name for name in names if reader_for(here / name)}
-        voxel_files = {file for name in images for file in detached_voxel_files(here / name)}
-        for name in sorted(images):
-            is_half = ".img" in name and name.replace(".img", ".hdr") in images
-            if not (is_half or here / name in voxel_files or is_output(here / name)):
-                yield here / name
-        if any(_is_dicom_image(here / name) for name in names if name not in images):
-            yield here
+        files = [here / name for name in sorted(names) if not name.startswith(".")]
+        images = [file for file in files if reader_for(file)]
+        voxel_files = {each for file in images for each in voxel_files_of(file)}
+        for file in images:
+            if not (file in voxel_files or is_output(file)):
+                yield file, []
+        others = [
+            file
+            for file in sorted({*files} - {*images} - voxel_files)
+            if file.name.upper() != "DICOMDIR" and not is_output(file)
+        ]
+        if not others:
+            continue
+        from napari_ihmrf.io.dicom_search import are_lost_images  # pydicom is slow to import
+
+        if any(map(_is_dicom, others)):
+            yield here, []
+        elif are_lost_images(others):
+            yield here, others
 
 
 def _refuse(error: OSError) -> None:
@@ -117,16 +165,11 @@ def _refuse(error: OSError) -> None:
     )
 
 
-def _ends(name: str, suffixes: tuple[str, ...]) -> bool:
-    return name.lower().endswith(suffixes)
-
-
-def _is_dicom_image(file: Path) -> bool:
-    from napari_ihmrf.io.dicom_frames import is_dicom  # pydicom is slow to import
+def _is_dicom(file: Path) -> bool:
+    from napari_ihmrf.io.dicom_frames import is_dicom
 
     with reading(file):
-        is_image = file.name.upper() != "DICOMDIR" and not is_output(file)
-        return is_image and file.is_file() and is_dicom(file)
+        return file.is_file() and is_dicom(file)
 
 
 def _series(root: Path, wanted: str | None, search: _Search) -> _Found:
