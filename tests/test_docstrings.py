@@ -20,7 +20,7 @@ PUBLIC = [getattr(napari_ihmrf, name) for name in napari_ihmrf.__all__]
 PUBLIC += [make_phantom, Phantom, Lesion, Method, Parameters, Quality, Segment]
 FUNCTIONS = list(filter(inspect.isfunction, PUBLIC))
 CLASSES = [each for each in PUBLIC if inspect.isclass(each) and not issubclass(each, Exception)]
-RECORDS = [each for each in CLASSES if each is not Segmentation]
+RECORDS = [each for each in CLASSES if each not in (Segmentation, Settings)]
 METHODS = [
     member
     for each in CLASSES
@@ -77,9 +77,8 @@ def test_every_attribute_of_a_result_is_described(result):
 
 
 @pytest.mark.parametrize("setting", dataclasses.fields(Settings), ids=lambda each: each.name)
-def test_a_setting_is_described_alike_everywhere_and_with_its_limits(setting):
+def test_a_setting_is_described_with_its_limits(setting):
     kind, text = entries(segment_volume, "Parameters")[setting.name]
-    assert (kind, re.sub(r" \[\d]_", "", text)) == entries(Settings, "Parameters")[setting.name]
     if "choices" in setting.metadata:
         assert ast.literal_eval(kind.partition(", default")[0]) == set(setting.metadata["choices"])
     if "range" in setting.metadata:

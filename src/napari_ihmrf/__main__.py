@@ -1,4 +1,4 @@
-"""The `ihmrf` command as a process of its own, which may take liberties that a library cannot."""
+"""The `ihmrf` command as a process of its own, which may change process-wide settings."""
 
 import gc
 import os
@@ -8,7 +8,7 @@ from napari_ihmrf.cli import main
 
 
 def run() -> None:
-    """Most of one scan's time goes on starting and stopping Python."""
+    """Run the command, with Python's start and exit made as short as possible."""
     # Imports make many objects, and no garbage.
     gc.set_threshold(200_000)
     # We keep BLAS on one thread, and its others would spin while the imports run.

@@ -4,33 +4,29 @@ Our matrices are small, so its own threads would only spin on the cores that the
 could make a sum depend on the machine.
 """
 
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-# The limit is the whole process's, so the first caller sets it and the last lifts it.
-_lock, _limit = threading.Lock(), ExitStack()
-_n_callers = 0
+from napari_ihmrf.shared_context import SharedContext
+
+_limit = SharedContext()
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """For a block, or as a decorator."""
-    global _n_callers
-    with _lock:
-        if not _n_callers:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _n_callers += 1
-    try:
+    with _limit.using(_one_thread()):
         yield
-    finally:
-        with _lock:
-            _n_callers -= 1
-            if not _n_callers:
-                _limit.close()
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    # `limit` takes effect as soon as it is called.
+    with _controller().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache

@@ -15,7 +15,7 @@ from napari_ihmrf.results.segmentation import Segmentation
 
 
 def refit(result: Segmentation, known_labels: Any = None, *, mask: Any = None) -> Segmentation:
-    """Hold some labels as known, and carry the correction to the voxels round them.
+    """Fix some labels as known, and extend the correction to similar voxels near them.
 
     Parameters
     ----------

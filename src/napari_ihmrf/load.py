@@ -1,12 +1,12 @@
 """Opens a saved result."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from napari_ihmrf.errors import InputError
+from napari_ihmrf.io.folders import expand_user
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.preprocess.subject import IN_MEMORY, Subject, read_subject
 from napari_ihmrf.progress import ProgressCallback, reporting_to
@@ -46,7 +46,7 @@ def load_segmentation(path: PathLike, *, source: Any = None) -> Segmentation:
     >>> result = load_segmentation("out/sub-01_dseg.nii.gz")  # doctest: +SKIP
     >>> result.merged([2, 3]).save("out", overwrite=True)  # doctest: +SKIP
     """
-    return open_result(Path(os.path.expanduser(path)), source)  # noqa: PTH111
+    return open_result(expand_user(path), source)
 
 
 def open_result(path: Path, source: Any = None, near: Sequence[Path] = ()) -> Reopened:

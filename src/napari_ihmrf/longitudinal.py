@@ -83,7 +83,6 @@ def segment_longitudinal(
         channel_axis=channel_axis,
         priors=priors,
         coregister=chosen.coregister,
-        threads=chosen.threads,
     )
     with reporting_to(progress), start_executor(chosen.threads) as executor:
         report("Reading and masking", 0)

@@ -45,7 +45,7 @@ def segment_volume(
     source : path, ndarray, nibabel or SimpleITK image, Volume, or a list of these
         The image, of shape (x, y) or (x, y, z), or one for each channel. The first sets the grid.
         `load_volume` lists the formats. An array is copied, so the caller may reuse it.
-    mask : "auto", "brain", None, path, ndarray or image, default "auto"
+    mask : "auto", "brain", "head", None, path, ndarray or image, default "auto"
         "auto" labels all that is inside the skull of a whole head, and otherwise leaves out only
         the padding. "brain" does the same, but fails if it finds no brain. "head" keeps the skull
         and the scalp. `None` keeps every voxel. A mask of your own keeps the voxels where it is
@@ -56,8 +56,8 @@ def segment_volume(
         unnamed segments by intensity alone. Probability maps of your own may be a list, one file of
         several volumes, or one array of shape (n_maps, x, y, z), in any order and scale.
     known_labels : path, ndarray of int, image or None, default None
-        Labels to hold and to carry to their surroundings, as for `refit`, numbered as the result
-        is without them. The result then counts as edited.
+        Corrections, as for `refit`, with the label numbers that the uncorrected result has. The
+        result then counts as edited.
     series : str, int, a list of these, or None, default None
         Which volume to read where a path holds several. A list has one for each channel.
     spacing : float, sequence of float, or None, default None
@@ -71,17 +71,17 @@ def segment_volume(
         not moved. `False` leaves each where its header puts it.
     model : {"tissue", "ihmrf", "dp-potts"}, default "tissue"
         "tissue" models partial volume and a bias field. "ihmrf" and "dp-potts" are the published
-        models [1]_ [2]_, which cut a real scan's tissues into several bands.
+        models [1]_ [2]_, which have neither, and split a tissue into several segments.
     n_segments : int or None, default None
         Fixes the number of segments, from 1 to 100. `None` infers it.
     max_segments : int or None, default None
         The most segments to consider, from 1 to 100. `None` means 16 for "tissue", and otherwise 9.
     connectivity : {None, 4, 8, 6, 18, 26}, default None
-        A voxel's neighbours in the MRF: 4 or 8 in 2D, and 6, 18 or 26 in 3D. `None` means the most.
+        A voxel's neighbours in the MRF: 4 or 8 in 2D, and 6, 18 or 26 in 3D. `None` means 8 or 26.
     beta : float or "auto", default "auto"
         The strength of the MRF, from 0 up, in nats per neighbour of weight 1. With the atlas,
-        "auto" is a constant for the voxel size. Otherwise it is estimated, up to a ceiling that
-        brains reach. For "ihmrf" it is 1, except in a volume.
+        "auto" is a constant for the voxel size. Otherwise it is estimated, up to an upper limit.
+        For "ihmrf" in 2D it is 1, as in the paper.
     bias_field : {"auto", True, False}, default "auto"
         Whether to fit a smooth multiplicative bias field. "auto" does so with the atlas, and
         otherwise for "tissue" where the scan gives evidence of one.
@@ -94,7 +94,7 @@ def segment_volume(
     sticks : {"dirichlet", "pitman-yor"}, default "dirichlet"
         The stick-breaking prior of "dp-potts".
     max_sweeps : int, default 300
-        The most updates of all the labels, from 1 to 1000000.
+        The limit on mean-field sweeps over the image, from 1 to 1000000.
     threads : int or None, default None
         From 1 to 1024. `None` uses all allowed cores. The result does not depend on it.
     seed : int, default 0
@@ -156,11 +156,7 @@ def segment_volume(
     arguments = source, mask, series, spacing, channel_axis, only_slice, priors
     with reporting_to(progress):
         report("Reading and masking", 0)
-        subject = interruptible(
-            partial(
-                read_subject, *arguments, coregister=settings.coregister, threads=settings.threads
-            )
-        )
+        subject = interruptible(partial(read_subject, *arguments, coregister=settings.coregister))
     if known_labels is None:
         return segment_subject(subject, settings, progress)
     from napari_ihmrf.correct import read_known_labels, refit  # SciPy is slow to import

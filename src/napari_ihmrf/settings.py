@@ -13,7 +13,7 @@ MOST_SEGMENTS = 100
 
 MASK_WORDS = ("auto", "brain", "head")
 PRIOR_WORDS = ("auto", "mni")
-"""What `mask` and `priors` take for a choice, and not for the name of a file."""
+"""The values of `mask` and `priors` that are keywords, and not names of files."""
 
 Model = Literal["tissue", "ihmrf", "dp-potts"]
 Features = Literal["color-texture"]
@@ -24,11 +24,11 @@ Extra = Literal[
 ]  # fmt: skip
 
 EXTRAS: dict[Extra, str] = {
-    "probabilities": "each segment's posterior",
-    "fractions": "each segment's partial volume",
+    "probabilities": "each segment's posterior probability",
+    "fractions": "each segment's partial-volume fractions",
     "uncertainty": "the probability that a label is wrong",
     "bias-field": "the bias field",
-    "corrected": "the image without it",
+    "corrected": "the bias-corrected image",
     "lesion-filled": "the first channel with normal WM in place of the lesions",
     "structures": "the structures of FreeSurfer's aseg, with their volumes",
     "brain-mask": "the brain with its sulci and ventricles",
@@ -49,41 +49,7 @@ def _setting(default: Any, description: str, **limits: Any) -> Any:
 class Settings:
     """The settings of a fit, checked. `Segmentation.settings` holds those that made a result.
 
-    Parameters
-    ----------
-    coregister : {True, False}, default True
-        Whether to register further channels rigidly to the first. One that is already aligned is
-        not moved. `False` leaves each where its header puts it.
-    model : {"tissue", "ihmrf", "dp-potts"}, default "tissue"
-        "tissue" models partial volume and a bias field. "ihmrf" and "dp-potts" are the published
-        models, which cut a real scan's tissues into several bands.
-    n_segments : int or None, default None
-        Fixes the number of segments, from 1 to 100. `None` infers it.
-    max_segments : int or None, default None
-        The most segments to consider, from 1 to 100. `None` means 16 for "tissue", and otherwise 9.
-    connectivity : {None, 4, 8, 6, 18, 26}, default None
-        A voxel's neighbours in the MRF: 4 or 8 in 2D, and 6, 18 or 26 in 3D. `None` means the most.
-    beta : float or "auto", default "auto"
-        The strength of the MRF, from 0 up, in nats per neighbour of weight 1. With the atlas,
-        "auto" is a constant for the voxel size. Otherwise it is estimated, up to a ceiling that
-        brains reach. For "ihmrf" it is 1, except in a volume.
-    bias_field : {"auto", True, False}, default "auto"
-        Whether to fit a smooth multiplicative bias field. "auto" does so with the atlas, and
-        otherwise for "tissue" where the scan gives evidence of one.
-    features : {None, "color-texture"}, default None
-        "color-texture" segments by colour and Gabor texture, for photographs and histology. `None`
-        uses the values themselves.
-    superpixels : int or None, default None
-        Labels about this many SLIC superpixels or supervoxels, from 2 to 10000000. `None` labels
-        each voxel.
-    sticks : {"dirichlet", "pitman-yor"}, default "dirichlet"
-        The stick-breaking prior of "dp-potts".
-    max_sweeps : int, default 300
-        The most updates of all the labels, from 1 to 1000000.
-    threads : int or None, default None
-        From 1 to 1024. `None` uses all allowed cores. The result does not depend on it.
-    seed : int, default 0
-        Seeds the sampling of voxels, from 0 up.
+    `segment_volume` describes the fields, which are its keywords from `coregister` to `seed`.
 
     Raises
     ------
@@ -110,7 +76,7 @@ class Settings:
     model: Model = _setting(
         "tissue",
         "'tissue' models partial volume and a bias field. 'ihmrf' and 'dp-potts' are the "
-        "published models, which cut a real scan's tissues into several bands.",
+        "published models, which have neither, and split a tissue into several segments.",
         choices=("tissue", "ihmrf", "dp-potts"),
     )
     n_segments: int | None = _setting(
@@ -123,14 +89,14 @@ class Settings:
     )
     connectivity: int | None = _setting(
         None,
-        "Neighbours of a voxel: 4 or 8 in 2D; 6, 18 or 26 in 3D. By default the most.",
+        "Neighbours of a voxel: 4 or 8 in 2D; 6, 18 or 26 in 3D. By default 8 or 26.",
         choices=(None, 4, 8, 6, 18, 26),
     )
     beta: float | Literal["auto"] = _setting(
         "auto",
         "The strength of the MRF: how much neighbours favour the same segment, from 0 up. "
-        "With the atlas, 'auto' is a constant. Otherwise it is estimated, up to a ceiling. For "
-        "'ihmrf' it is 1, except in a volume.",
+        "With the atlas, 'auto' is a constant. Otherwise it is estimated, up to a limit. For "
+        "'ihmrf' in 2D it is 1.",
     )
     bias_field: bool | Literal["auto"] = _setting(
         "auto",
@@ -156,7 +122,7 @@ class Settings:
         "The stick-breaking prior of 'dp-potts'.",
         choices=("dirichlet", "pitman-yor"),
     )
-    max_sweeps: int = _setting(300, "The most updates of all the labels.", range=(1, 1_000_000))
+    max_sweeps: int = _setting(300, "The limit on mean-field sweeps.", range=(1, 1_000_000))
     threads: int | None = _setting(
         None, "By default, all allowed cores. The result does not depend on it.", range=(1, 1024)
     )

@@ -44,7 +44,7 @@ def test_a_table_that_names_nothing_is_refused(path):
 
 @pytest.mark.parametrize("data", [LABELS / 3, -LABELS, LABELS * np.nan, 0 * LABELS, LABELS[0]])
 def test_an_image_of_anything_else_is_refused(data):
-    with pytest.raises(InputError, match="no atlas of regions"):
+    with pytest.raises(InputError, match="not an atlas of regions"):
         read_regions(nib.Nifti1Image(data, np.eye(4)))
 
 

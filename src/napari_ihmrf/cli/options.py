@@ -1,19 +1,18 @@
 """The options that `ihmrf segment` and `ihmrf study` share."""
 
 import argparse
-import os
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from napari_ihmrf.io.folders import expand_user
 from napari_ihmrf.settings import EXTRAS, Settings, parse_setting
 
 AddArgument = Callable[..., Any]
 
 
-def add_region_options(add: AddArgument) -> None:
+def add_mask_options(add: AddArgument) -> None:
     """The mask and the priors."""
     add(
         "--mask",
@@ -39,7 +38,14 @@ def add_region_options(add: AddArgument) -> None:
 def add_output_options(parser: argparse.ArgumentParser, overwrite: str) -> None:
     """`overwrite` is the help for that option."""
     add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", required=True, type=_folder, metavar="FOLDER", help="Is made if need be.")
+    add(
+        "-o",
+        "--output",
+        required=True,
+        type=expand_user,
+        metavar="FOLDER",
+        help="Where the results go.",
+    )
     add(
         "--extras",
         nargs="+",
@@ -94,7 +100,3 @@ class _StorePriors(argparse.Action):
 
 def _none_or_text(text: str) -> str | None:
     return None if text.lower() == "none" else text
-
-
-def _folder(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111  (Path's raises on an unknown "~name")

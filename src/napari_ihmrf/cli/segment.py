@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from napari_ihmrf import progress
 from napari_ihmrf.cli.options import (
+    add_mask_options,
     add_output_options,
-    add_region_options,
     add_settings,
     given_settings,
 )
@@ -37,7 +37,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="A NIfTI, MGZ, NRRD or MetaImage file, a picture, or a DICOM file or folder. "
         "Several are the channels of one scan.",
     )
-    add_region_options(add)
+    add_mask_options(add)
     add(
         "--series",
         action="append",
@@ -91,7 +91,6 @@ def run(options: argparse.Namespace) -> int:
             options.only_slice,
             options.priors,
             coregister=settings.coregister,
-            threads=settings.threads,
         )
         check_folder(inputs, folder, options.extras, regions, overwrite=options.overwrite)
         result = segment_subject(inputs, settings, report)

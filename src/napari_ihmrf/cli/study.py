@@ -8,8 +8,8 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from napari_ihmrf.cli.options import (
+    add_mask_options,
     add_output_options,
-    add_region_options,
     add_settings,
     given_settings,
 )
@@ -67,7 +67,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="Fit each subject's visits together, and add their change to the table.",
     )
-    add_region_options(add)
+    add_mask_options(add)
     add = parser.add_argument_group("execution").add_mutually_exclusive_group().add_argument
     add(
         "--workers",

@@ -30,14 +30,14 @@ OUTSIDE = -1
 
 # A, the log odds beside a stroke.
 _PRIOR_NATS = 2.0
-# The most that a voxel's values can add to them. So nothing changes beyond 5 R.
+# The most that a voxel's likelihood can add to the log odds. So nothing changes beyond 5 R.
 _MOST_LIKELIHOOD_NATS = 8.0
 # R is the radius of a ball with the strokes' volume, within these limits in voxels. It is short,
-# since it alone stops a correction whose values are like those of the right labels beside it.
+# since only distance stops a correction where wrong and right voxels have like intensities.
 _REACH_VOXELS = 2.0, 6.0
 # A voxel this many SD from the strokes' values is no part of the same error.
 _UNLIKE_SD = 3.5
-# Strokes in touching cubes of this many voxels a side mend one error.
+# Strokes in touching cubes of this many voxels a side correct one error.
 _GROUP_VOXELS = 8
 _SAMPLE_VOXELS = 200_000
 _SWEEPS = 6
@@ -119,7 +119,7 @@ class _Scan(NamedTuple):
 
 
 def _groups(strokes: Array) -> Iterator[Array]:
-    """Split the rows of voxel indices by the error that they mend."""
+    """Split the rows of voxel indices by the error that they correct."""
     if not len(strokes):
         return
     cubes = tuple((strokes // _GROUP_VOXELS).T)
@@ -154,12 +154,12 @@ def _carry(
     numbers = np.unique(labels)
     log_weights = np.where(np.equal.outer(numbers, labels), np.float32(0), _NEVER)
     for wrong in np.unique(old[is_stroke]).tolist():
-        free, mended = is_free & (old == wrong), is_stroke & (old == wrong)
+        free, corrected = is_free & (old == wrong), is_stroke & (old == wrong)
         values, densities = scan.values(box, free), {}
-        for right in np.unique(labels[mended]).tolist():
-            taught = _Gaussian.of(scan.values(box, mended & (labels == right)), scan.least_sd)
-            is_unlike = (taught.squared_scores(values) > _UNLIKE_SD**2).any(axis=0)
-            densities[right] = np.where(is_unlike, -np.inf, taught.log_density(values))
+        for right in np.unique(labels[corrected]).tolist():
+            painted = _Gaussian.of(scan.values(box, corrected & (labels == right)), scan.least_sd)
+            is_unlike = (painted.squared_scores(values) > _UNLIKE_SD**2).any(axis=0)
+            densities[right] = np.where(is_unlike, -np.inf, painted.log_density(values))
         best = np.max(list(densities.values()), axis=0)
         # A segment that is too small to be in the sample has no class, and its values say nothing.
         own = scan.classes[wrong].log_density(values) if wrong in scan.classes else best

@@ -139,7 +139,7 @@ def _series_by_name(name: str, runs: list[_Run]) -> frozenset[str]:
     """The series of the files that come just before and after a name, in its folder."""
     every_series = frozenset(run.series_uid for run in runs)
     if len(every_series) < len(runs):
-        # The series are mixed, so names say nothing.
+        # The series' names are interleaved, so the file could belong to any of them.
         return every_series
     parts = _name_parts(name)
     neighbours = [(run.series_uid, run.last) for run in runs if run.first <= parts][-1:]

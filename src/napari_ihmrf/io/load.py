@@ -13,6 +13,7 @@ from nibabel.spatialimages import SpatialImage
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io import itk, nifti
 from napari_ihmrf.io.contents import Entry, choose, mark_only, matching
+from napari_ihmrf.io.folders import expand_user
 from napari_ihmrf.io.formats import SUFFIXES, reader_for
 from napari_ihmrf.io.grids import same_grid
 from napari_ihmrf.io.volume import Volume
@@ -54,7 +55,7 @@ def load_volume(path: PathLike, *, series: str | int | None = None) -> Volume:
 
 def list_volumes(path: PathLike) -> list[Entry]:
     """The volumes at a path."""
-    path = Path(os.path.expanduser(path))  # noqa: PTH111  (Path's raises on an unknown user)
+    path = expand_user(path)
     if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_file() and (read_entries := reader_for(path)):

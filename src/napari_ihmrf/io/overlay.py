@@ -35,7 +35,7 @@ class _Slices:
         self._limits, self._box = display_range(image), bounding_box(labels)
         flat = [axis for axis, side in enumerate(self._box) if side.stop - side.start == 1]
         self.axes = flat[:1] or [0, 1, 2]
-        """Those worth cutting across."""
+        """The axes along which to take slices: all three, unless the labels lie in one slice."""
 
     def crop(self) -> None:
         """Show only the labels and a margin."""

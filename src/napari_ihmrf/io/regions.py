@@ -68,8 +68,8 @@ def _region_numbers(volume: Volume) -> list[int]:
     are_labels = np.all((values > 0) & (values < 2**32) & (values == np.rint(values)))
     if volume.data.ndim != 3 or not are_labels or not 0 < len(values) <= MOST_REGIONS:
         raise InputError(
-            f"{volume.name} is no atlas of regions. Give a 3D image of whole numbers from 0 up, "
-            f"with 1 to {MOST_REGIONS:,} regions."
+            f"{volume.name} is not an atlas of regions. Give a 3D image of whole numbers from 0 "
+            f"up, with 1 to {MOST_REGIONS:,} regions."
         )
     return [int(value) for value in values]
 

@@ -152,6 +152,6 @@ def _one_volume(stored: Array, image: _Image, index: int) -> Array:
 
 
 def _palette(page: Any) -> Array:
-    """One row of 8-bit red, green and blue for each value. TIFF asks for 16 bits, not all obey."""
+    """One row of 8-bit red, green and blue for each value. Some writers store 8 bits, not 16."""
     colours = np.asarray(page.colormap).T
     return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)

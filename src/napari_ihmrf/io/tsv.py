@@ -10,7 +10,7 @@ Cell = str | float | None
 
 # A spreadsheet would run a cell that starts so as a formula.
 _FORMULA_STARTS = tuple("=+-@")
-# It is no formula, and a quote before it would spoil its column for statistics.
+# A signed number is no formula, and a leading quote would make statistics programs read it as text.
 _SIGNED_NUMBER = re.compile(r"[+-][0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
 
 

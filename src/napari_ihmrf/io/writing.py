@@ -22,7 +22,7 @@ _held: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
 
 @contextmanager
 def locked(folder: Path, *, keep_lock_file: bool = False) -> Iterator[None]:
-    """Make a folder, wait until no other process writes in it, and settle any killed write.
+    """Make a folder, wait until no other process writes in it, and finish or undo a killed write.
 
     The lock can be nested, and the system releases it if the process dies. Pass `keep_lock_file`
     where many machines compete: on NFS, a waiter may not notice that the file has been deleted.

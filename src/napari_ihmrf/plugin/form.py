@@ -76,7 +76,6 @@ class Request:
             only_slice=only_slice,
             priors=self.priors,
             coregister=coregister,
-            threads=self.settings.threads,
         )
         # A layer that was edited, rescaled or moved has lost its path, but keeps its name.
         layers = [self.image, *self.channels]

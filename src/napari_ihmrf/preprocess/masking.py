@@ -9,7 +9,8 @@ import numpy as np
 from napari_ihmrf.arrays import Array, BoolArray
 from napari_ihmrf.errors import InputError
 
-# Padding is solid: at least this share of it is followed by more. Clipped noise is not.
+# Padding comes in long runs: at least this share of its voxels are followed by another along a
+# line. Noise that was clipped to the same value does not.
 _SOLID = 0.85
 
 

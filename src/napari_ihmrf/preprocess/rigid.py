@@ -62,7 +62,7 @@ class Pair:
     fixed: dict[_Level, Any]
     moving: dict[_Level, Any]
     outline: BoolArray
-    """The foreground and a rim of air, on the medium level. It draws distant scans together."""
+    """The foreground and a rim of air, on the medium level. For the coarse alignment."""
     interior: BoolArray
     """The foreground without the scalp, which slides, and whose fat has a chemical shift."""
     points: FloatArray

@@ -92,7 +92,6 @@ def read_subject(
     priors: Any = "auto",
     *,
     coregister: bool | Sequence[bool] = True,
-    threads: int | None = None,
 ) -> Subject:
     """See `segment_volume`.
 

@@ -16,7 +16,7 @@ def enclose_brain(labels: LabelArray, tissue: list[int], spacing: tuple[float, .
     margins = np.ceil(_BALL_MM / np.array(spacing)).astype(int) + 1
     is_tissue = np.pad(np.isin(labels[box], tissue), np.transpose([margins] * 2))
     pieces = ndimage.label(ndimage.distance_transform_edt(~is_tissue, spacing) > _BALL_MM)[0]
-    # The ball rolls only on the outside, so ventricles, cavities and tumours stay in.
+    # A morphological closing from the outside, so that ventricles, cavities and tumours stay in.
     closed = ndimage.distance_transform_edt(pieces != pieces.flat[0], spacing) > _BALL_MM
     mask = np.zeros_like(labels, np.bool_)
     mask[box] = closed[tuple(slice(each, -each) for each in margins)] & (labels[box] > 0)

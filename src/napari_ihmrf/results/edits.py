@@ -9,7 +9,6 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from napari_ihmrf import __version__
 from napari_ihmrf.anatomy.tissues import LESION
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io import nifti
@@ -21,6 +20,7 @@ from napari_ihmrf.results.dseg_table import encode_table
 from napari_ihmrf.results.lesions import find_lesions
 from napari_ihmrf.results.saved import (
     FORMAT_VERSION,
+    GENERATED_BY,
     LABELS,
     SIDECAR,
     TABLE,
@@ -186,7 +186,7 @@ def _update(
 
 def _sidecar(saved: SavedResult, **changes: Any) -> dict[str, Any]:
     """The saved one in today's format, with every key that is not changed."""
-    lost = {"GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}]}
+    lost = {"GeneratedBy": [GENERATED_BY]}
     return (saved.sidecar or lost) | {"FormatVersion": FORMAT_VERSION} | changes
 
 

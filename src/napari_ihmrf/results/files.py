@@ -6,7 +6,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_ihmrf import __version__
 from napari_ihmrf.anatomy.tissues import WM
 from napari_ihmrf.arrays import LabelArray
 from napari_ihmrf.errors import InputError
@@ -20,6 +19,7 @@ from napari_ihmrf.results.brain_files import brain_files, check_brain_extras
 from napari_ihmrf.results.dseg_table import encode_table
 from napari_ihmrf.results.saved import (
     FORMAT_VERSION,
+    GENERATED_BY,
     LABELS,
     SIDECAR,
     TABLE,
@@ -66,7 +66,7 @@ def check_possible(inputs: Subject, extras: Collection[Extra], regions: Regions 
     _check_extras(inputs, extras)
     check_brain_extras(inputs, extras, regions)
     if "lesion-filled" in extras and inputs.keywords["priors"] is None:
-        raise InputError("'lesion-filled' needs the atlas to find the lesions. Leave out priors.")
+        raise InputError("'lesion-filled' needs the atlas to find the lesions. Use priors='auto'.")
     if "dicom-seg" in extras:
         from napari_ihmrf.results.dicom_seg import check_source
 
@@ -187,7 +187,7 @@ def _check_extras(inputs: Subject, extras: Collection[Extra]) -> None:
 def _sidecar(result: "Segmentation", label_file: bytes, names: list[str]) -> bytes:
     sidecar = {
         "FormatVersion": FORMAT_VERSION,
-        "GeneratedBy": [{"Name": "napari-ihmrf", "Version": __version__}],
+        "GeneratedBy": [GENERATED_BY],
         "Settings": result.subject.keywords | asdict(result.settings),
         "Coregistration": [
             {

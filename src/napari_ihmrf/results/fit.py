@@ -88,7 +88,7 @@ class Anatomy(NamedTuple):
 
 
 class Method(NamedTuple):
-    """What the atlas did for a result. The settings leave that to the scan.
+    """What the atlas was used for, which depends on the scan as well as on the settings.
 
     Attributes
     ----------

@@ -15,7 +15,7 @@ class Quality(NamedTuple):
     Attributes
     ----------
     count_margin : float or None
-        The log evidence, in nats, for this number of segments over the best other. It is negative
+        The log evidence, in nats, for this number of segments over the next best. It is negative
         if a fixed number is not the best.
     contrast : float or None
         The distance between the means of the two most alike segments, in pooled SD.

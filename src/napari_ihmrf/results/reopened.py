@@ -1,7 +1,7 @@
 """A result that was read back from its files. It has all that they hold, and no more."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from napari_ihmrf.results.brain import saved_to_atlas
 from napari_ihmrf.results.edits import edited_table, outdated_by_edits
 from napari_ihmrf.results.files import files_of_extra, output_files
 from napari_ihmrf.results.fit import Fit, Method, Parameters
+from napari_ihmrf.results.labelled_voxels import Edits
 from napari_ihmrf.results.quality import Quality
 from napari_ihmrf.results.saved import (
     FORMAT_VERSION,
@@ -34,7 +35,7 @@ from napari_ihmrf.results.saved import (
     encode_sidecar,
     fingerprint,
 )
-from napari_ihmrf.results.segmentation import Edits, Segmentation
+from napari_ihmrf.results.segmentation import Segmentation
 from napari_ihmrf.results.volumes import sidecar_figures
 from napari_ihmrf.settings import Extra, Settings
 from napari_ihmrf.table import Segment
@@ -184,7 +185,7 @@ class Reopened(Segmentation):
             return self._fit.table
         rows: dict[int, Segment] = {}
         for number, row in enumerate(self._fit.table, 1):
-            label = int(self._merges[number])
+            label = int(self._voxels.merges[number])
             rest = rows.get(label, row._replace(label=label, voxels=0, volume_ml=0.0))
             rows[label] = rest._replace(
                 voxels=rest.voxels + row.voxels, volume_ml=rest.volume_ml + row.volume_ml
@@ -211,11 +212,7 @@ def require_scan(result: Segmentation) -> None:
 
 def reopen(saved: SavedResult, volumes: list[Volume], refit: Refit) -> Reopened:
     """Open a result whose sidecar is there, with as many of its sources as were found."""
-    sidecar = saved.sidecar
-    recorded = sidecar["Settings"]
-    settings = Settings(
-        **{f.name: recorded[f.name] for f in fields(Settings) if f.name in recorded}
-    )
+    sidecar, settings = saved.sidecar, Settings(**saved.settings)
     with reading(saved.labels_path):
         label_file = saved.labels_path.read_bytes()
     table = saved.table

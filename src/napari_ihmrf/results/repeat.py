@@ -63,10 +63,7 @@ def _arguments(result: "Segmentation") -> tuple[list[str], dict[str, Any]]:
         # A colour picture has its own rule for padding, which its NIfTI files would not.
         is_picture = IN_MEMORY in sources and subject.grid.is_colour_picture
         if IN_MEMORY in sources:
-            # NIfTI has no 16-bit floats.
-            channels = [
-                c.astype(np.float32) if c.dtype == np.float16 else c for c in subject.channels
-            ]
+            channels = subject.channels
             keywords |= {"series": None, "channel_axis": None, "spacing": None}
             if len(channels) > 1:
                 # They are written as they were placed, and must not be moved again.

@@ -4,13 +4,14 @@ import csv
 import hashlib
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from napari_ihmrf import __version__
 from napari_ihmrf.arrays import Array
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import reading
@@ -18,10 +19,14 @@ from napari_ihmrf.io.load import load_volume
 from napari_ihmrf.io.names import with_label
 from napari_ihmrf.io.volume import Volume
 from napari_ihmrf.results.dseg_table import decode_table
+from napari_ihmrf.settings import Settings
 from napari_ihmrf.table import Segment
 
 FORMAT_VERSION = 2
-"""Readers pass by the keys that they do not know, and edits keep them. Adding one is no change."""
+"""Readers ignore unknown keys, and edits keep them, so a new key needs no new version."""
+
+GENERATED_BY = {"Name": "napari-ihmrf", "Version": __version__}
+"""What BIDS's key "GeneratedBy" says of this program."""
 
 LABELS, TABLE, SIDECAR = "_dseg.nii.gz", "_dseg.tsv", "_dseg.json"
 
@@ -66,11 +71,7 @@ class SavedResult:
     @cached_property
     def sidecar(self) -> dict[str, Any]:
         """The JSON file. Empty if it is missing, damaged or another program's."""
-        try:
-            sidecar: dict[str, Any] = json.loads((self.folder / (self.stem + SIDECAR)).read_bytes())
-            return sidecar if sidecar["GeneratedBy"][0]["Name"] == "napari-ihmrf" else {}
-        except (OSError, ValueError, LookupError, TypeError):
-            return {}
+        return read_our_json(self.folder / (self.stem + SIDECAR))
 
     @cached_property
     def table(self) -> list[Segment]:
@@ -95,6 +96,12 @@ class SavedResult:
     def sources(self) -> list[str]:
         """The paths of the scan's channels, as they were given."""
         return list(self.sidecar.get("Settings", {}).get("source", []))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields of `Settings` that the sidecar records."""
+        recorded = self.sidecar.get("Settings", {})
+        return {f.name: recorded[f.name] for f in fields(Settings) if f.name in recorded}
 
     @property
     def intracranial_ml(self) -> float | None:
@@ -174,6 +181,15 @@ def count_labels(labels: Volume) -> dict[int, int]:
             f"{labels.name} must hold labels: whole numbers from 0 up. Save it again as labels."
         )
     return {int(number): int(count) for number, count in zip(numbers, counts, strict=True)}
+
+
+def read_our_json(path: Path) -> dict[str, Any]:
+    """A sidecar or a data set's description. Empty if missing, damaged or another program's."""
+    try:
+        contents: dict[str, Any] = json.loads(path.read_bytes())
+        return contents if contents["GeneratedBy"][0]["Name"] == GENERATED_BY["Name"] else {}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
 
 
 def encode_sidecar(sidecar: dict[str, Any]) -> bytes:

@@ -1,13 +1,11 @@
 """The result of a segmentation: its images, its table and edited copies. It never fits."""
 
-import itertools
-import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import nibabel as nib
 import numpy as np
@@ -15,6 +13,7 @@ import numpy as np
 from napari_ihmrf.anatomy.tissues import GM, LESION, WM, brain_volume
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, LabelArray, SiteArray
 from napari_ihmrf.errors import InputError
+from napari_ihmrf.io.folders import expand_user
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.io.regions import Regions, read_regions
 from napari_ihmrf.preprocess.subject import Subject
@@ -22,31 +21,21 @@ from napari_ihmrf.progress import Progress, ProgressCallback
 from napari_ihmrf.results.brain import LabelledBrain, labelled_brain, require
 from napari_ihmrf.results.brain_mask import enclose_brain
 from napari_ihmrf.results.colours import with_names
-from napari_ihmrf.results.correction import Slab, corrected_slabs
 from napari_ihmrf.results.files import save_result
 from napari_ihmrf.results.fit import Fit, Parameters
+from napari_ihmrf.results.labelled_voxels import Edits, LabelledVoxels
 from napari_ihmrf.results.lesions import Lesion, fill_lesions, find_lesions
 from napari_ihmrf.results.quality import Quality, assess
 from napari_ihmrf.results.volumes import intracranial_shares, table_lesion_load, totals_ml
 from napari_ihmrf.settings import Extra, Settings
-from napari_ihmrf.table import Segment, count_in_words, neutral_name, tabulate
+from napari_ihmrf.table import Segment, count_in_words, neutral_name
 
 # The strength of the bias field is read at about this many voxels.
 _QUALITY_VOXELS = 4096
 
 
-class Edits(NamedTuple):
-    """How an edited result differs from its fit."""
-
-    labels: LabelArray
-    names: dict[int, str]
-    """Of every segment, by rising label."""
-    merges: LabelArray
-    """For each label of the fit, the label that it has now."""
-
-
 class Segmentation:
-    """Labels, and all that the model knows about them. `segment_volume` returns it.
+    """The result of `segment_volume`: labels, volumes, probabilities and the bias field.
 
     The labels never change: `painted` and `merged` return edited copies. The table and the other
     images are computed on first use.
@@ -92,10 +81,9 @@ class Segmentation:
         self.is_edited, self.method = edits is not None, fit.method
         self._lesions_by_label: dict[int, list[Lesion]] = {}
         self._brain: LabelledBrain | None = None
-        self._labels = edits.labels if edits else fit.lattice.to_image(fit.labels)
-        self._merges = edits.merges if edits else np.arange(256, dtype=np.uint8)
-        self._numbers = list(edits.names if edits else range(1, len(fit.volumes) + 1))
-        self.parameters: Parameters = fit.parameters.relabelled(self._merges)
+        self._voxels = LabelledVoxels(subject, fit, edits)
+        self._labels, self._numbers = self._voxels.labels, self._voxels.numbers
+        self.parameters: Parameters = fit.parameters.relabelled(self._voxels.merges)
 
     def __repr__(self) -> str:
         return f"<Segmentation of shape {self.labels.shape}: {count_in_words(self.n_segments)}>"
@@ -136,7 +124,7 @@ class Segmentation:
         Each is the probability that the segment fills most of the voxel. They are 0 outside the
         mask.
         """
-        return self._to_images(self._fit.probabilities())
+        return self._voxels.to_images(self._fit.probabilities())
 
     @cached_property
     def fractions(self) -> SiteArray:
@@ -144,14 +132,12 @@ class Segmentation:
 
         Each is the expected share of the voxel that the segment fills. They are 0 outside the mask.
         """
-        return self._to_images(self._fit.fractions())
+        return self._voxels.to_images(self._fit.fractions())
 
     @cached_property
     def uncertainty(self) -> SiteArray:
         """ndarray of float32, shaped like `labels`: The probability that each label is wrong."""
-        probabilities = self._with_edits(self._fit.probabilities())
-        wrong = (1 - probabilities.max(axis=0)) * probabilities.any(axis=0)
-        return self._fit.lattice.to_image(wrong)
+        return self._voxels.uncertainty()
 
     @cached_property
     def bias_field(self) -> SiteArray:
@@ -161,12 +147,12 @@ class Segmentation:
         outside the mask, and throughout if none was found.
         """
         ones = np.ones(self.labels.shape, np.float32)
-        return self._filled([ones] * len(self.subject.channels), attrgetter("bias_fields"))
+        return self._voxels.filled([ones] * len(self.subject.channels), attrgetter("bias_fields"))
 
     @cached_property
     def corrected(self) -> SiteArray:
         """ndarray of float32, shaped like `bias_field`: The image without its bias field."""
-        return self._filled(self.subject.channels, attrgetter("corrected"))
+        return self._voxels.filled(self.subject.channels, attrgetter("corrected"))
 
     @property
     def table(self) -> list[Segment]:
@@ -196,7 +182,7 @@ class Segmentation:
 
     @property
     def anatomy(self) -> LabelledBrain | None:
-        """LabelledBrain or None: The labels with the atlas's place in them, for internal use."""
+        """LabelledBrain or None: The labels with their atlas registration, for internal use."""
         names = self._names_by_label()
         # The dock may have renamed a segment.
         if not self._brain or self._brain.names != names:
@@ -215,7 +201,7 @@ class Segmentation:
 
     @property
     def structures_ml(self) -> dict[str, float]:
-        """dict of str to float: The voxels of each of `structures` in mL, as of "Left-Thalamus".
+        """dict of str to float: Each structure's volume in mL, by a name such as "Left-Thalamus".
 
         Where left and right are unknown, a name has no side and its volume is of both.
         """
@@ -288,7 +274,7 @@ class Segmentation:
         """Quality: Figures that single out a poor scan or a doubtful number of segments."""
         fields = np.ones((1, 1), np.float32)
         if self._fit.bias:
-            fields = self._sampled(attrgetter("bias_fields"), _QUALITY_VOXELS)
+            fields = self._voxels.sampled(attrgetter("bias_fields"), _QUALITY_VOXELS)
         return assess(self.table, self.evidence, self._fit.uncertainty, fields)
 
     @property
@@ -385,7 +371,7 @@ class Segmentation:
             Their bias-corrected values in the first channel that the model used.
         """
         channel = next(iter(self.parameters.channels), 0)
-        labels, values = self._sampled(
+        labels, values = self._voxels.sampled(
             lambda slab: [slab.take(self._labels), slab.corrected[channel]], at_most
         )
         return labels.astype(np.uint8), values.astype(float)
@@ -416,7 +402,7 @@ class Segmentation:
         if not used:
             return self
         names = {label: neutral_name(label) for label in used if label} | self._names_by_label()
-        return self._edited(Edits(labels, dict(sorted(names.items())), self._merges))
+        return self._edited(Edits(labels, dict(sorted(names.items())), self._voxels.merges))
 
     def merged(self, labels: Sequence[int]) -> Self:
         """Make a copy in which some segments are one.
@@ -439,7 +425,7 @@ class Segmentation:
         # Two tissues together are neither, so the merged segment keeps no tissue's name alone.
         names[labels[0]] = " + ".join(names[label] for label in dict.fromkeys(labels))
         names = {label: name for label, name in names.items() if merge[label] == label}
-        return self._edited(Edits(merge[self._labels], names, merge[self._merges]))
+        return self._edited(Edits(merge[self._labels], names, merge[self._voxels.merges]))
 
     def save(
         self,
@@ -462,14 +448,14 @@ class Segmentation:
         regions : path, image or None, default None
             An atlas as for `regions_ml`, whose regions and their volumes are written too.
         overwrite : bool, default False
-            Whether to replace earlier outputs. An input is never replaced.
+            Whether to replace earlier outputs, with any edits to them. An input is never replaced.
 
         Returns
         -------
         list of Path
             The files that were written.
         """
-        folder = Path(os.path.expanduser(folder))  # noqa: PTH111  (Path's raises on an unknown user)
+        folder = expand_user(folder)
         atlas = None if regions is None else read_regions(regions)
         return self._write(folder, extras, atlas, overwrite=overwrite)
 
@@ -491,72 +477,15 @@ class Segmentation:
     def _edited(self, edits: Edits) -> Self:
         return type(self)(self.subject, self.settings, self._fit, edits)
 
-    def _fitted_mask(self) -> BoolArray:
-        """The voxels that the fit labelled, whatever has been painted since."""
-        return self._fit.lattice.to_image(self._fit.labels > 0) if self._edits else self._labels > 0
-
-    def _slabs(self) -> Iterator[Slab]:
-        return corrected_slabs(self._fit, self._fitted_mask(), self.subject.channels)
-
-    def _sampled(self, rows: Callable[[Slab], Iterable[Array]], at_most: int) -> Array:
-        """Some rows of values, at evenly spread voxels of the fitted mask."""
-        step, start, parts = int(np.count_nonzero(self._fit.labels)) // at_most + 1, 0, []
-        for slab in self._slabs():
-            parts.append([row[start::step].copy() for row in rows(slab)])
-            start = (start - len(slab.corrected[0])) % step
-        return np.hstack(parts)
-
     @cached_property
     def _measured(self) -> list[Segment]:
-        volumes = self._fit.volumes
-        parts: Iterable[tuple[Array, list[Array]]] = (
-            (slab.take(self._labels), slab.corrected) for slab in self._slabs()
-        )
-        if self._edits:
-            outside = np.nonzero((self._labels > 0) & ~self._fitted_mask())
-            labels = self._labels[outside]
-            volumes = self._with_edits(self._fit.fractions()).sum(axis=1, dtype=float)
-            volumes += np.bincount(labels, minlength=256)[self._numbers]
-            values = [channel[outside] for channel in self.subject.channels]
-            parts = itertools.chain(parts, [(labels, values)])
-        return tabulate(parts, self._numbers, volumes * self.subject.grid.voxel_ml)
-
-    def _filled(self, outside: list[Array], inside: Callable[[Slab], Iterable[Array]]) -> SiteArray:
-        """An image for each channel, along a first axis if there are several."""
-        images = [np.array(each, np.float32, order="F") for each in outside]
-        for slab in self._slabs():
-            for image, values in zip(images, inside(slab), strict=True):
-                slab.put(image, values)
-        return images[0] if len(images) == 1 else np.stack(images)
-
-    def _with_edits(self, fitted: SiteArray) -> SiteArray:
-        """The fit's probabilities or fractions, for the present segments, and 0 off its mask."""
-        fit, edited = self._fit, fitted
-        if self._edits:
-            edited = np.zeros((self.n_segments, len(fit.lattice)), np.float32)
-            for label, row in enumerate(fitted, 1):
-                edited[self._numbers.index(self._merges[label])] += row
-            labels = fit.lattice.to_sites(self._labels)
-            changed = np.flatnonzero(labels != self._merges[fit.labels])
-            edited[:, changed] = labels[changed] == np.array(self._numbers)[:, None]
-        edited[:, fit.labels == 0] = 0
-        return edited
-
-    def _to_images(self, fitted: SiteArray) -> SiteArray:
-        images = np.empty((self.n_segments, *self.labels.shape[::-1]), np.float32)
-        images = images.transpose(0, *range(self.labels.ndim, 0, -1))
-        painted_outside = self._labels * ~self._fitted_mask() if self._edits else None
-        for image, label, row in zip(images, self._numbers, self._with_edits(fitted), strict=True):
-            image[...] = self._fit.lattice.to_image(row)
-            if painted_outside is not None:
-                image += painted_outside == label
-        return images
+        return self._voxels.measure()
 
 
 def describe(
     subject: Subject, settings: Settings, fit: Fit, progress: ProgressCallback | None
 ) -> Segmentation:
-    """The result of a fit, which the callback hears of last, when it is too late to cancel."""
+    """The result of a fit. The callback gets one last report, which can no longer cancel it."""
     result = Segmentation(subject, settings, fit)
     if progress:
         progress(Progress("Done", 1.0, result.n_segments, lambda: result.labels))

@@ -27,7 +27,7 @@ _KILLED = "Its worker died each time, most likely for lack of memory. Use fewer 
 
 
 class Failure(NamedTuple):
-    """Stands for the result of an item that has none."""
+    """Takes the place of a result, for an item that failed."""
 
     cause: str
 
@@ -65,7 +65,7 @@ class Cluster:
                     suspects.append(item)
                 else:
                     yield item, result
-            # Dask blames every task that a dead worker held, so each gets a turn by itself.
+            # Dask fails every task that a dead worker held, so each is tried again on its own.
             yield from _completed(client, function, suspects, alone=True)
 
     def map_if_many(

@@ -13,25 +13,26 @@ from napari_ihmrf.results.volumes import intracranial_shares, lesion_load
 from napari_ihmrf.study.change import YEARS, Visit, change_cells
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.covariates import column_names
-from napari_ihmrf.study.dataset import COLUMNS
 from napari_ihmrf.study.decisions import Decision
+from napari_ihmrf.study.derivative import COLUMNS
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.scan import Scan
 from napari_ihmrf.table import count_in_words, volume_in_words
 
 STATUSES = "failed", "flagged", "ok", "rejected"
-"""From that which most needs a look."""
+"""In the order in which the report and a review list them."""
 
-# A segment is one of the cohort's if it lies within this share of the way to the next.
-_REACH = 0.25
+# A scan's segment matches one of the cohort's if their means differ by less than this share of the
+# distance from that one to its nearest neighbour.
+_MATCH_TOLERANCE = 0.25
 # An outlier lies this many SD from the median. The SD is read from the quartiles.
-_FAR = 3.5
+_OUTLIER_SD = 3.5
 _FEWEST_FOR_OUTLIERS = 5
 # For each quality figure: the direction that is bad, and the least SD that it is taken to have.
 _QUALITY = {"contrast": (-1, 0.25), "uncertainty": (1, 0.01), "bias": (1, 0.08)}
 _LEAST_SD_OF_SHARE, _LEAST_SD_OF_LOG_TOTAL = 0.015, 0.05
-# A named brain has been judged on its own. Head size, age and atrophy must not flag it, so it is
-# an outlier only beyond 1.7 times the median volume, or a third of its volume from a median share.
+# A brain with named tissues has had its own checks. Head size, age and atrophy must not flag it, so
+# it is an outlier only beyond 1.7 times the median volume, or 33 points from a median share.
 _BRAINS_LEAST_SD_OF_SHARE, _BRAINS_LEAST_SD_OF_LOG_TOTAL = 0.095, 0.15
 
 
@@ -50,7 +51,7 @@ class Row:
     notes: list[str] = field(default_factory=list)
     """What else a reader should know."""
     has_other_settings: bool = False
-    """Whether it was fitted otherwise than the last run asked."""
+    """Whether it was fitted with other settings than those of the last run."""
     decision: Decision | None = None
 
     @property
@@ -69,7 +70,7 @@ class Row:
 
     @property
     def status(self) -> str:
-        """One of `STATUSES`. A reviewer's word outweighs the flags."""
+        """One of `STATUSES`. A reviewer's decision overrides the flags."""
         if isinstance(self.outcome, Failure):
             return "failed"
         if self.is_rejected:
@@ -102,7 +103,7 @@ class Cohort:
             self._means = np.median(means, axis=0)
             self._pattern = np.median([_standardised(each, each) for each in means], axis=0)
         for row, record in self.done:
-            self._place(row, record)
+            self._assign_columns(row, record)
         self._flag_outliers(are_brains=bool(brains))
         self._changes = self._measure_change()
         self.columns += dict.fromkeys(itertools.chain(*self._changes.values()))
@@ -178,8 +179,8 @@ class Cohort:
                 )
         return changes
 
-    def _place(self, row: Row, record: Record) -> None:
-        """Tissues go by their names, other segments by their brightness, and none by its label."""
+    def _assign_columns(self, row: Row, record: Record) -> None:
+        """Tissues are matched by name and other segments by intensity, never by label number."""
         if LESION in record.names:
             row.volumes_ml[LESION] = record.volumes_ml[record.names.index(LESION)]
         record = _without_lesions(record)
@@ -224,9 +225,11 @@ class Cohort:
             return []
         if len(means) == len(self._means):
             # MRI has no fixed scale, so only the pattern of the means is compared.
-            matches = _one_each(_standardised(means, means), self._pattern)
+            matches = _match_one_to_one(_standardised(means, means), self._pattern)
         else:
-            matches = _one_each(*(_standardised(m, self._means) for m in (means, self._means)))
+            matches = _match_one_to_one(
+                *(_standardised(m, self._means) for m in (means, self._means))
+            )
         return [int(fitted[index]) for index in matches]
 
     def _flag_outliers(self, *, are_brains: bool) -> None:
@@ -272,7 +275,7 @@ def _is_brain(record: Record) -> bool:
 
 
 def _without_lesions(record: Record) -> Record:
-    """Some people have lesions and some have none, so they are no ground for comparing scans."""
+    """Some people have lesions and some have none, so scans are compared without them."""
     kept = [index for index, name in enumerate(record.names) if name != LESION]
     if not kept:
         return record
@@ -305,10 +308,11 @@ def _standardised(means: FloatArray, reference: FloatArray) -> FloatArray:
     return np.asarray((means - reference.mean(axis=0)) / np.where(spread > 0, spread, np.inf))
 
 
-def _one_each(means: FloatArray, reference: FloatArray) -> list[int]:
+def _match_one_to_one(means: FloatArray, reference: FloatArray) -> list[int]:
     gaps = np.linalg.norm(reference[:, None] - reference, axis=2)
     np.fill_diagonal(gaps, np.inf)
-    near = np.linalg.norm(reference[:, None] - means, axis=2) < _REACH * gaps.min(axis=1)[:, None]
+    tolerances = _MATCH_TOLERANCE * gaps.min(axis=1)
+    near = np.linalg.norm(reference[:, None] - means, axis=2) < tolerances[:, None]
     return list(near.argmax(axis=1)) if (near.sum(axis=1) == 1).all() else []
 
 
@@ -318,6 +322,6 @@ def _flag(rows: list[Row], what: str, values: FloatArray, bad: int, least_sd: fl
         return
     low, median, high = np.nanquantile(values, [0.25, 0.5, 0.75])
     scores = (values - median) / max((high - low) / 1.349, least_sd)
-    for index in np.flatnonzero((bad * scores if bad else np.abs(scores)) > _FAR):
+    for index in np.flatnonzero((bad * scores if bad else np.abs(scores)) > _OUTLIER_SD):
         side = "above" if scores[index] > 0 else "below"
         rows[index].flags.append(f"Its {what} is {abs(scores[index]):.1f} SD {side} the median.")

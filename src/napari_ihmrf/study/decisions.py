@@ -12,7 +12,7 @@ Verdict = Literal["accepted", "corrected", "rejected"]
 
 
 class Decision(NamedTuple):
-    """One scan's."""
+    """A reviewer's verdict on one scan, with a note."""
 
     verdict: Verdict
     note: str
@@ -24,7 +24,7 @@ class Decision(NamedTuple):
         """A result's decision, if it has one.
 
         Raises:
-            InputError: If the file is damaged. To pass it by would let a rejected scan back in.
+            InputError: If the file is damaged. Ignoring it would let a rejected scan back in.
         """
         path = _path(saved)
         try:
@@ -49,5 +49,5 @@ class Decision(NamedTuple):
 
 
 def _path(saved: SavedResult) -> Path:
-    """Hidden, so that BIDS tools pass it by."""
+    """Hidden, so that BIDS tools ignore it."""
     return saved.folder / f".{saved.stem}_review.json"

@@ -4,10 +4,9 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 from typing import Any
@@ -15,13 +14,14 @@ from typing import Any
 import dask
 from distributed import LocalCluster, Nanny
 
+from napari_ihmrf.shared_context import SharedContext
+
 _LOOPBACK = "127.0.0.1"
 # Ctrl-C reaches every process, and the command closes its workers itself.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
-# Several workers start at once, so the first changes the process and the last restores it.
-_lock, _restore = threading.Lock(), ExitStack()
-_n_starting = 0
+# Several workers start at once.
+_starting_workers = SharedContext()
 
 
 @contextmanager
@@ -60,7 +60,8 @@ class _TidyNanny(Nanny):
     """Changes this process only while it starts a worker, at first or after a death."""
 
     async def instantiate(self) -> Any:
-        with _starting_worker([*self.pre_spawn_env, "__DASK_PARENT_PID"]):
+        variables = [*self.pre_spawn_env, "__DASK_PARENT_PID"]
+        with _starting_workers.using(_restoring_environment(variables), _main_not_imported()):
             return await super().instantiate()
 
 
@@ -70,23 +71,6 @@ def _block_interrupts() -> None:
         # Starting the tracker unblocks the signal, so it has to be running already.
         resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-
-
-@contextmanager
-def _starting_worker(variables: list[str]) -> Iterator[None]:
-    global _n_starting
-    with _lock:
-        if not _n_starting:
-            _restore.enter_context(_restoring_environment(variables))
-            _restore.enter_context(_main_not_imported())
-        _n_starting += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _n_starting -= 1
-            if not _n_starting:
-                _restore.close()
 
 
 @contextmanager

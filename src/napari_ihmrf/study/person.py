@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from napari_ihmrf.errors import InputError, collecting_warnings
 from napari_ihmrf.study import worker
 from napari_ihmrf.study.cluster import Failure
+from napari_ihmrf.study.earlier_result import keep_earlier
+from napari_ihmrf.study.job import Job, read_scan
 from napari_ihmrf.study.recipe import Recipe
-from napari_ihmrf.study.worker import Job
 
 if TYPE_CHECKING:
     from napari_ihmrf.preprocess.subject import Subject
@@ -38,14 +39,16 @@ def by_person(jobs: Iterable[Job]) -> list[list[Job]]:
 
 
 def process_person(recipe: Recipe, jobs: list[Job]) -> dict[str, Failure | None]:
-    """Fit the visits together, unless all their results hold, and give each one's outcome by stem.
+    """Fit the visits together, unless all are up to date, and give each one's outcome by stem.
 
     A visit that cannot be read fails alone. One whose labels were edited informs the others' fit.
     Each result is written whole, so after a kill the same fit is made again for those that remain.
     """
-    unfit = worker.check_worker(recipe)
-    outcomes: dict[str, Failure | None] = dict.fromkeys((job.scan.stem for job in jobs), unfit)
-    if unfit:
+    worker_failure = worker.check_worker(recipe)
+    outcomes: dict[str, Failure | None] = dict.fromkeys(
+        (job.scan.stem for job in jobs), worker_failure
+    )
+    if worker_failure:
         return outcomes
 
     @contextmanager
@@ -59,14 +62,14 @@ def process_person(recipe: Recipe, jobs: list[Job]) -> dict[str, Failure | None]
     for job in jobs:
         with failing_alone(job), collecting_warnings(warnings := list[str]()):
             digest = recipe.digest(job.scan)
-            visits.append(_Visit(job, digest, worker.read_scan(job.scan, recipe), warnings))
+            visits.append(_Visit(job, digest, read_scan(job.scan, recipe), warnings))
     joint = _hash(each.digest + json.dumps(recipe.choices(each.job.scan)) for each in visits)
     visits = [visit._replace(job=visit.job._replace(joint_fit=joint)) for visit in visits]
 
     outdated = []
     for number, visit in enumerate(visits):
         with failing_alone(visit.job):
-            if not worker.holds(visit.job, recipe, visit.digest):
+            if not keep_earlier(visit.job, recipe, visit.digest):
                 outdated.append(number)
     if not outdated:
         return outcomes

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.study.cluster import Cluster, Failure
+from napari_ihmrf.study.earlier_result import OtherDatasetError, check_same_dataset, has_same_path
+from napari_ihmrf.study.job import Job
 from napari_ihmrf.study.person import by_person
 from napari_ihmrf.study.recipe import Recipe
 from napari_ihmrf.study.records import Record
 from napari_ihmrf.study.refresh import refreshed_record, untouched_record
 from napari_ihmrf.study.scan import Scan
-from napari_ihmrf.study.worker import Job, OtherDatasetError, check_same_dataset, has_same_path
 
 
 class InputsInOutput:
@@ -24,7 +25,7 @@ class InputsInOutput:
         self._by_folder: dict[Path, list[str]] = defaultdict(list)
         for path in {path for scan in scans for path in recipe.input_paths(scan)}:
             if os.path.isfile(path):  # noqa: PTH113  (Path's raises on a name that is too long)
-                # Of a link, both the link and its target must stay.
+                # If the input is a link, neither it nor its target may be replaced.
                 for folder in {path.parent.resolve(), path.resolve().parent}:
                     if folder.is_relative_to(recipe.output):
                         self._by_folder[folder].append(str(path))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from napari_ihmrf import __version__
 from napari_ihmrf.io.contents import reading
 from napari_ihmrf.io.folders import with_relative_paths
+from napari_ihmrf.io.regions import Regions, read_regions
 from napari_ihmrf.results.saved import SavedResult
 from napari_ihmrf.settings import Extra, Settings
 from napari_ihmrf.study import input_files
@@ -30,7 +31,7 @@ class RegionsFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """What is the same for every scan of a run."""
+    """The options of a run, which are the same for all its scans."""
 
     dataset: Path
     output: Path
@@ -50,8 +51,12 @@ class Recipe:
         """Empty if no regions are asked for."""
         return self.regions.digest if self.regions else ""
 
+    def read_regions(self) -> Regions | None:
+        """The atlas of regions, if one is asked for."""
+        return read_regions(self.regions.path) if self.regions else None
+
     def mask_for(self, scan: Scan) -> str | Path | None:
-        """A scan's own mask comes first."""
+        """A scan's own mask, from a list, takes precedence over the run's."""
         return scan.mask or self.mask
 
     def saved(self, scan: Scan) -> SavedResult:
@@ -59,7 +64,7 @@ class Recipe:
         return SavedResult(self.output / scan.folder, scan.stem)
 
     def choices(self, scan: Scan) -> dict[str, Any]:
-        """All that decides a scan's labels, but for the contents of its files."""
+        """Everything that determines a scan's labels, apart from the contents of its files."""
         mask, *priors = (
             "file" if isinstance(each, Path) else each
             for each in (self.mask_for(scan), *self.priors)
@@ -104,7 +109,7 @@ class Recipe:
             return input_files.digest(self._input_files(scan))
 
     def is_met_by(self, record: Record, scan: Scan) -> bool:
-        """Whether the outputs are all there, and made as asked so far as edits allow."""
+        """Whether all outputs exist, with these settings. Edited labels may have any settings."""
         if record.edited:
             as_asked = (
                 not self.overwrite

@@ -28,7 +28,7 @@ class Record:
     files: list[str]
     """The names of its outputs, beginning with the labels."""
     search: str | None = None
-    """As in the recipe. Format version 1 did not keep it, nor the next two."""
+    """As in `Recipe`. Format version 1 lacks this field, `scan` and `subject`."""
     scan: str = ""
     subject: str = ""
 
@@ -36,9 +36,9 @@ class Record:
     """The settings and the version that made the fit."""
     extras: list[Extra] = field(default_factory=list)
     stamp: str = ""
-    """Of the inputs when they were last read."""
+    """A hash of the input files' sizes and times when they were last read."""
     digest: str = ""
-    """Of the inputs that were fitted."""
+    """A hash of the contents of the input files that were fitted."""
     joint_fit: str = ""
     """In a longitudinal study, a digest of all the person's visits and their settings."""
     n_visits: int = 1
@@ -63,12 +63,12 @@ class Record:
     """Of the segment "lesion", if there is one."""
     intracranial_ml: float | None = None
     structure_cells: dict[str, float] = field(default_factory=dict)
-    """Volumes by column, if they were asked for. So are the next."""
+    """Volumes by column, if they were asked for, as are `region_cells`."""
     region_cells: dict[str, float] = field(default_factory=dict)
     regions_digest: str = ""
     """Of the atlas whose regions those are."""
     mask: str = ""
-    """The kind that was used."""
+    """The kind of mask that was used: see `mask_kind`."""
     quality: dict[str, float | None] = field(default_factory=dict)
     atlas: str | None = None
     """What the atlas did, as in `Method`."""
@@ -104,7 +104,7 @@ class Record:
 
     @classmethod
     def _from_version_1(cls, stored: dict[str, Any]) -> Self | None:
-        """It had no checksum. It emptied the choices while it replaced the outputs."""
+        """Version 1 had no checksum, and marked a write in progress by emptying `choices`."""
         record = cls(**stored)
         is_whole = (
             record.choices
@@ -136,7 +136,7 @@ def thumbnail_name(stem: str) -> str:
 
 
 def _record_name(stem: str) -> str:
-    """Hidden, so that BIDS tools pass it by."""
+    """Hidden, so that BIDS tools ignore it."""
     return _PREFIX + stem + _ENDING
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from napari_ihmrf.io.writing import has_unfinished_write, locked, write_files
 from napari_ihmrf.results.edits import follow_edits
 from napari_ihmrf.results.saved import SavedResult
 from napari_ihmrf.results.volumes import table_lesion_load
-from napari_ihmrf.settings import Settings
 from napari_ihmrf.study.input_files import stamp
 from napari_ihmrf.study.records import Record, mask_kind, thumbnail_name
 from napari_ihmrf.table import Segment
@@ -118,9 +117,9 @@ def _with_table(record: Record, table: list[Segment]) -> Record:
 
 
 def _rebuilt(saved: SavedResult) -> Record:
-    """What a result's own files tell. With no digest, unedited labels will be fitted again."""
+    """A lost record, from the result's files. It has no digest, so unedited labels are refitted."""
     settings = saved.sidecar.get("Settings", {})
-    choices = {f.name: settings[f.name] for f in fields(Settings) if f.name in settings}
+    choices = saved.settings
     if saved.sidecar:
         choices |= {"threads": None, "version": saved.sidecar["GeneratedBy"][0].get("Version")}
     method = saved.sidecar.get("Method", {})

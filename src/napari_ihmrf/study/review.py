@@ -14,8 +14,7 @@ from napari_ihmrf.io.tsv import decode_rows
 from napari_ihmrf.io.writing import locked, write_files
 from napari_ihmrf.results.edits import add_files
 from napari_ihmrf.results.saved import LABELS, SavedResult
-from napari_ihmrf.study import dataset as top
-from napari_ihmrf.study import summary
+from napari_ihmrf.study import derivative, summary
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.cohort import Cohort, Row
 from napari_ihmrf.study.covariates import Covariates, load_covariates
@@ -54,10 +53,10 @@ class Review:
     folder: Path
 
     def __post_init__(self) -> None:
-        if not (top.is_study(self.folder) and (self.folder / top.TABLE).is_file()):
+        if not (derivative.is_study(self.folder) and (self.folder / derivative.TABLE).is_file()):
             raise InputError(
                 f"{self.folder} is not a finished study. Give the folder that `ihmrf study` wrote, "
-                f"which has {top.TABLE}."
+                f"which has {derivative.TABLE}."
             )
 
     def scans(self) -> list[Listed]:
@@ -101,17 +100,21 @@ class Review:
     def write_tables(self) -> list[Listed]:
         """Bring the table, the report and the methods up to date, and return the scans."""
         with locked(self.folder, keep_lock_file=True):
-            cohort, methods = self._cohort(), self.folder / top.METHODS
+            cohort, methods = self._cohort(), self.folder / derivative.METHODS
             lines = methods.read_text("utf-8", "replace").splitlines() if methods.exists() else []
-            name = top.input_name(self.folder)
-            top.write_texts(self.folder, summary.cohort_texts(name, cohort, "".join(lines[:1])))
+            name = derivative.input_name(self.folder)
+            derivative.write_texts(
+                self.folder, summary.cohort_texts(name, cohort, "".join(lines[:1]))
+            )
         return [self._listed(row) for row in cohort.problems_first()]
 
     def _cohort(self) -> Cohort:
-        with reading(self.folder / top.TABLE):
-            table = decode_rows((self.folder / top.TABLE).read_bytes())
+        with reading(self.folder / derivative.TABLE):
+            table = decode_rows((self.folder / derivative.TABLE).read_bytes())
         if table and not {"participant_id", "scan", "status", "notes", "labels"} <= set(table[0]):
-            raise InputError(f"{self.folder / top.TABLE} has lost columns. Run the study again.")
+            raise InputError(
+                f"{self.folder / derivative.TABLE} has lost columns. Run the study again."
+            )
         covariates, failed = load_covariates(self.folder), summary.failed_stems(self.folder)
         rows = []
         for cells in table:

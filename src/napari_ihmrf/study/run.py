@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from napari_ihmrf.errors import Cancelled, InputError
+from napari_ihmrf.io.folders import expand_user
 from napari_ihmrf.io.load import PathLike
 from napari_ihmrf.io.regions import read_regions
 from napari_ihmrf.io.tsv import Cell
@@ -23,14 +24,15 @@ from napari_ihmrf.settings import (
     check_extras,
     check_longitudinal,
 )
-from napari_ihmrf.study import dataset as top
+from napari_ihmrf.study import derivative
 from napari_ihmrf.study.cluster import Cluster, Failure
 from napari_ihmrf.study.find import find_scans, select
+from napari_ihmrf.study.job import Job
 from napari_ihmrf.study.person import process_person
 from napari_ihmrf.study.plan import InputsInOutput, make_plan
 from napari_ihmrf.study.recipe import Recipe, RegionsFile
 from napari_ihmrf.study.summary import Summary, recorded_stems
-from napari_ihmrf.study.worker import Job, process
+from napari_ihmrf.study.worker import process
 
 
 class StudyProgress(NamedTuple):
@@ -170,14 +172,14 @@ def segment_study(
     if longitudinal:
         check_longitudinal(recipe.settings, recipe.priors)
     cluster = Cluster(workers, scheduler)
-    top.check_output(recipe.output, recipe.dataset)
+    derivative.check_output(recipe.output, recipe.dataset)
     recorded_before = recorded_stems(recipe.output)
     scans = find_scans(recipe.dataset, contrasts, pattern, chosen_series, cluster)
     chosen = select(select(scans, "sub", _listed(subjects)), "ses", _listed(sessions))
 
     inputs = InputsInOutput(scans, recipe)
     plan = make_plan(chosen, recipe, inputs, cluster)
-    top.describe(recipe.output, recipe.dataset.name)
+    derivative.describe(recipe.output, recipe.dataset.name)
     outcomes, earlier_copies = dict(plan.settled), replaced_edits.list_copies(recipe.output)
     try:
         _run(plan.tasks, recipe, cluster, progress or (lambda _: None), outcomes)
@@ -188,8 +190,8 @@ def segment_study(
             replaced_edits.warn_of_copies(len(copies), recipe.output / replaced_edits.FOLDER)
     return Study(
         rows,
-        recipe.output / top.TABLE,
-        recipe.output / top.REPORT,
+        recipe.output / derivative.TABLE,
+        recipe.output / derivative.REPORT,
         n_up_to_date=list(plan.settled.values()).count(None),
         failures={
             scan.name: recipe.shareable(failure.cause)
@@ -238,15 +240,12 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _absolute(path: PathLike) -> Path:
-    """Workers have a working folder of their own.
-
-    Unlike `Path`'s methods, these do not raise on a loop of links or an unknown "~name".
-    """
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+    """Workers have a working folder of their own. `Path.resolve` would raise on a loop of links."""
+    return Path(os.path.realpath(expand_user(path)))
 
 
 def _dataset_path(dataset: PathLike) -> Path:
-    """A list that is a link, as git-annex makes it, names its scans from where the link is."""
+    """If a list is a link, as in git-annex, its paths are relative to the link, so keep that."""
     path = Path(dataset)
     is_list = os.path.isfile(_absolute(path))  # noqa: PTH113
     return _absolute(path.parent) / path.name if is_list else _absolute(path)
@@ -265,4 +264,4 @@ def _word_or_file(path: Any, role: str, words: tuple[str, ...]) -> str | Path:
         return path
     if not _absolute(path).exists():
         raise InputError(f"{role} cannot be '{path}': there is no such file. Check the path.")
-    return Path(path).expanduser().absolute()
+    return expand_user(path).absolute()

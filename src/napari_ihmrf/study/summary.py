@@ -12,8 +12,7 @@ from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.names import parse_entities
 from napari_ihmrf.io.tsv import Cell, encode_rows
 from napari_ihmrf.io.writing import locked
-from napari_ihmrf.study import covariates
-from napari_ihmrf.study import dataset as top
+from napari_ihmrf.study import covariates, derivative
 from napari_ihmrf.study.cluster import Failure
 from napari_ihmrf.study.cohort import Cohort, Row
 from napari_ihmrf.study.decisions import Decision
@@ -28,7 +27,7 @@ from napari_ihmrf.study.scan import Scan
 
 # In one file at the top, because a scan that fails may have no folder.
 _FAILURES = ".failures.json"
-# What only a run can tell, since it alone knows the input and the settings.
+# Only a run knows the input and the settings, so a review reads these back from the table's notes.
 _HAS_LEFT = "It has left the input. Delete its edited labels to drop this row."
 _OTHER_SETTINGS = "It was fitted with other settings, or by another version."
 _NO_EXTRAS = "No extra is made again for edits: "
@@ -72,7 +71,7 @@ class Summary:
                 _FAILURES: json.dumps({stem: each._asdict() for stem, each in failures.items()}),
                 covariates.FILE: json.dumps({r.scan.stem: r.scan.covariates for r in cohort.rows}),
             }
-            top.write_texts(recipe.output, texts)
+            derivative.write_texts(recipe.output, texts)
         return [cohort.cells(row) for row in cohort.rows]
 
     def _failures(
@@ -116,7 +115,7 @@ class Summary:
             return Row(scan, Failure(self.recipe.shareable(str(error))))
         if record is None:
             return None
-        # This run looked where that one did, and would have found its scan.
+        # This run searched the same input in the same way, so the scan has been removed from it.
         has_left = (
             not found
             and stem in self.recorded_before
@@ -161,7 +160,7 @@ class Summary:
         return replace(row, scan=replace(row.scan, covariates=theirs))
 
     def _is_another_input(self, dataset: str) -> bool:
-        """As is the list of another job in an array."""
+        """Whether it is a different input that still exists, such as another array job's list."""
         return dataset != str(self.recipe.dataset) and Path(dataset).exists()
 
     def _was_found_otherwise(self, scan: Scan) -> bool:
@@ -186,10 +185,10 @@ def cohort_texts(name: str, cohort: Cohort, methods_of_fit: str) -> dict[str, st
     rows = (cohort.cells(row).values() for row in cohort.rows)
     methods = "\n".join(filter(None, [methods_of_fit, review_paragraph(cohort)]))
     return {
-        top.TABLE: encode_rows([cohort.columns, *rows]).decode(),
-        "volumes.json": top.describe_columns(cohort.columns, cohort.carried),
-        top.METHODS: methods + "\n",
-        top.REPORT: render_report(name, cohort, methods),
+        derivative.TABLE: encode_rows([cohort.columns, *rows]).decode(),
+        "volumes.json": derivative.describe_columns(cohort.columns, cohort.carried),
+        derivative.METHODS: methods + "\n",
+        derivative.REPORT: render_report(name, cohort, methods),
     }
 
 

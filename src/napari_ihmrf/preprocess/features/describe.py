@@ -1,4 +1,4 @@
-"""An image's colour and texture, in one unit: the least difference that may part two segments."""
+"""An image's colour and texture features, each scaled so that 1 is the least SD of a class."""
 
 from collections.abc import Sequence
 
@@ -47,7 +47,7 @@ class Description:
         """Texture belongs to an area, so it is pooled."""
         n_colours, axes = len(self.colours), {1, 2, 3} - {1 + self._across}
         colours = self._features[:n_colours].copy()
-        # The texture has the fine detail, which left here would part a stripe from its gap.
+        # Fine detail belongs to the texture. Left in the colour, it would split a striped region.
         for axis in axes:
             colours[self._shaded] = ndimage.median_filter(
                 colours[self._shaded], _DETAIL, axes=(axis,)

@@ -12,10 +12,10 @@ N_COORDINATES = 10
 _DIFFERENCE = 2 / 3
 # Parts that do not touch are linked this strongly, out to this share of the image's side.
 _FAR_LINK, _FAR_REACH = 0.1, 0.2
-# No border is quite closed, or each odd speck would take a coordinate for itself.
-_LEAK = 1e-4
-# The eigenvalue past which a coordinate fades: it then follows no border.
-_CLOSED = 0.0015
+# Added to every link between touching parts, so that no isolated speck takes an eigenvector.
+_WEAKEST_LINK = 1e-4
+# Eigenvectors are scaled down beyond this eigenvalue, since they then follow no object's border.
+_EIGENVALUE_SCALE = 0.0015
 
 
 def eigenmap(
@@ -32,9 +32,9 @@ def eigenmap(
     likeness = np.exp(-cdist(appearance.T, appearance.T) / _DIFFERENCE)
     touching = borders.toarray() / (borders.data.mean() if borders.nnz else 1)
     nearness = np.exp(-cdist(centres.T, centres.T, "sqeuclidean") / _FAR_REACH**2)
-    links = (likeness + _LEAK) * touching + _FAR_LINK * likeness * nearness
+    links = (likeness + _WEAKEST_LINK) * touching + _FAR_LINK * likeness * nearness
     root = np.sqrt(sizes / sizes.mean())
     laplacian = (np.diag(links.sum(axis=1)) - links) / np.outer(root, root)
     values, vectors = eigh(laplacian, subset_by_index=(0, min(N_COORDINATES, len(sizes) - 1)))
-    fading = np.sqrt(len(sizes) / (1 + np.abs(values) / _CLOSED))
+    fading = np.sqrt(len(sizes) / (1 + np.abs(values) / _EIGENVALUE_SCALE))
     return np.asarray((vectors * fading / root[:, None]).T[1:])

@@ -10,10 +10,10 @@ from napari_ihmrf.model.sites.lattice import Lattice
 from napari_ihmrf.model.sites.sparse import SparseGraph
 
 # The difference in colour that counts as much as a superpixel's width. It is at least this many
-# times the grain, since noise or texture would otherwise shatter them.
-_COMPACTNESS, _GRAINS = 10, 1.5
+# times the local variation, since noise or texture would otherwise fragment them.
+_COMPACTNESS, _VARIATION_MULTIPLE = 10, 1.5
 _BLUR = 0.6
-# More barely move the borders.
+# More iterations barely move the borders.
 _ITERATIONS = 5
 _SMALLEST_SHARE = 0.25
 
@@ -47,7 +47,7 @@ def _slic(lattice: Lattice, colours: SiteArray, count: int) -> IntArray:
     colours = ndimage.gaussian_filter(
         colours, [0, *(_BLUR / spacing * (lattice.extent > 1))], truncate=2
     )
-    compactness = max(_COMPACTNESS, _GRAINS * _grain(lattice, colours))
+    compactness = max(_COMPACTNESS, _VARIATION_MULTIPLE * _local_variation(lattice, colours))
     parts: IntArray = slic(
         colours,
         _count_in_box(lattice, count),
@@ -62,7 +62,7 @@ def _slic(lattice: Lattice, colours: SiteArray, count: int) -> IntArray:
     return parts
 
 
-def _grain(lattice: Lattice, colours: SiteArray) -> float:
+def _local_variation(lattice: Lattice, colours: SiteArray) -> float:
     """The usual difference in colour between voxels three apart, along the roughest axis."""
     here = lattice.positions(lattice.some_cells(4096))
     moved = (np.maximum(here - 3 * step[:, None], 0) for step in np.eye(3, dtype=int))

@@ -1,4 +1,4 @@
-"""The anatomical scans of a BIDS data set. Their names say all, so nothing is indexed or opened."""
+"""The anatomical scans of a BIDS data set. They are found by name, and no image is opened."""
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch

@@ -16,7 +16,7 @@ from napari_ihmrf.io.folders import files_under
 from napari_ihmrf.io.formats import reader_for
 from napari_ihmrf.io.names import output_entities, series_label, without_extension
 from napari_ihmrf.study.cluster import Cluster, Failure
-from napari_ihmrf.study.dataset import is_study
+from napari_ihmrf.study.derivative import is_study
 from napari_ihmrf.study.find.derived import is_derivative, is_output, is_template_copy
 from napari_ihmrf.study.input_files import voxel_files_of
 from napari_ihmrf.study.scan import Scan
@@ -180,7 +180,7 @@ def _series(root: Path, wanted: str | None, search: _Search) -> _Found:
     files = sorted(
         file for each in {folder, *search.below} for file in each.iterdir() if file.is_file()
     )
-    # Otherwise its name is enough, which spares the memory of a large study.
+    # A series that has its folder to itself needs no list of files, which saves memory.
     is_shared = folder == root or any(map(Path.is_dir, folder.iterdir()))
     try:
         entries = dicom.entries(folder, files)

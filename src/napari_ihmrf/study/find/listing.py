@@ -3,10 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from os.path import expanduser  # unlike Path's, it passes an unknown "~name" by
 from pathlib import Path
 
 from napari_ihmrf.errors import InputError
+from napari_ihmrf.io.folders import expand_user
 from napari_ihmrf.io.names import series_label, without_extension
 from napari_ihmrf.study.covariates import Covariates
 from napari_ihmrf.study.find.tables import SESSION, SUBJECT, key_cell, plain, read_table, texts_of
@@ -53,8 +53,8 @@ def find(path: Path, contrasts: Sequence[str], series: str | None) -> list[Scan]
                 "ses": session.removeprefix("ses-"),
                 "desc": series_label(chosen),
             },
-            tuple(path.parent / expanduser(file) for file in files),
-            path.parent / expanduser(mask) if mask else None,
+            tuple(path.parent / expand_user(file) for file in files),
+            path.parent / expand_user(mask) if mask else None,
             chosen or series,
             problem="" if all(files) else f"Line {line} of the list gives no path.",
             covariates=Covariates(texts, date_in(texts), age_in(texts)),

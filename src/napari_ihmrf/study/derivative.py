@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from napari_ihmrf import __version__
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.writing import locked, write_files
 from napari_ihmrf.results import replaced_edits
 from napari_ihmrf.results.lesions import SMALLEST_LESION_MM3
+from napari_ihmrf.results.saved import GENERATED_BY, read_our_json
 from napari_ihmrf.study.change import describe_change
 from napari_ihmrf.study.measures import describe_measure
 
@@ -29,7 +29,7 @@ COLUMNS = {
     "other_ml": "The segments that belong in no column.",
     "brain_ml": "Grey matter, white matter and lesions together.",
     "total_ml": "All segments.",
-    "count_margin": "The evidence in nats for this count over the best other.",
+    "count_margin": "The log evidence in nats for this number of segments over the next best.",
     "contrast": "The distance between the two most alike segments' means, in pooled SD.",
     "uncertainty": "The share of labels that the model expects to be wrong.",
     "bias": "The span of the bias field: 0.2 runs from 0.9 to 1.1.",
@@ -56,7 +56,7 @@ _SEGMENT_COLUMNS = {
     "sd": "Likewise, their standard deviation.",
     **{f"{name}_ml": f"A region's voxels of {name}." for name in ("csf", "gm", "wm", "lesion")},
 }
-# What BIDS has no name for.
+# The files that BIDS does not specify, for `.bidsignore`.
 _IGNORED = [
     "/volumes.*", f"/{REPORT}", f"/{METHODS}", "*_qc.*", "*_dseg.dcm", "*_lesionfilled.nii.gz",
     "*_xfm.h5", f"/{replaced_edits.FOLDER}",
@@ -71,16 +71,12 @@ its columns. {METHODS} gives the method, the versions and the settings.
 
 def is_study(folder: Path) -> bool:
     """Whether it holds the output of an earlier run."""
-    try:
-        generator = json.loads((folder / _DESCRIPTION).read_bytes())["GeneratedBy"][0]["Name"]
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
-    return bool(generator == "napari-ihmrf")
+    return bool(read_our_json(folder / _DESCRIPTION))
 
 
 def input_name(folder: Path) -> str:
     """The name of the data set that a study was made from."""
-    description = json.loads((folder / _DESCRIPTION).read_bytes())
+    description = read_our_json(folder / _DESCRIPTION)
     return str(description.get("Name", folder.name)).removeprefix(_TITLE)
 
 
@@ -107,9 +103,8 @@ def check_output(folder: Path, dataset: Path) -> None:
 
 
 def describe(folder: Path, name: str) -> None:
-    """Start the data set. Its author may add to these files, so they are not written again."""
-    generated_by = [{"Name": "napari-ihmrf", "Version": __version__}]
-    description: dict[str, Any] = {
+    """Write the description, README and `.bidsignore`, keeping what the user has added to them."""
+    new: dict[str, Any] = {
         "Name": _TITLE + name,
         "BIDSVersion": "1.10.1",
         "DatasetType": "derivative",
@@ -117,16 +112,14 @@ def describe(folder: Path, name: str) -> None:
     texts = {
         "README": _README,
         "dseg.json": _json(
-            {"Description": "Segments, numbered by rising mean of the first channel."}
+            {"Description": "CSF, GM, WM and lesion, then other segments from dark to bright."}
             | _described(_SEGMENT_COLUMNS)
         ),
     }
     with locked(folder, keep_lock_file=True):
-        if is_study(folder):
-            description = json.loads((folder / _DESCRIPTION).read_bytes())
-            generated_by += description["GeneratedBy"][1:]
+        description = read_our_json(folder / _DESCRIPTION) or new
+        description["GeneratedBy"] = [GENERATED_BY, *description.get("GeneratedBy", [])[1:]]
         missing = {name: text for name, text in texts.items() if not (folder / name).exists()}
-        description |= {"GeneratedBy": generated_by}
         write_texts(folder, {_DESCRIPTION: _json(description)} | missing | _ignoring(folder))
 
 
@@ -150,7 +143,7 @@ def describe_columns(columns: list[str], carried: dict[str, str]) -> str:
 
 
 def write_texts(folder: Path, texts: dict[str, str]) -> None:
-    """Replace some files, all or none. A file's name may hold bytes that are no text."""
+    """Replace some files, all or none. A file's name may hold bytes that are not UTF-8."""
     files = {name: partial(text.encode, errors="backslashreplace") for name, text in texts.items()}
     write_files(folder, files, (), overwrite=True)
 
