@@ -19,12 +19,14 @@ def path(tmp_path):
     ("ending", "text"),
     [
         (".tsv", "index\tcolor\tname\n1\t#000000\tfront\n700\t#000000\tback\n"),
+        (".tsv", "My atlas\n\nIndex; Name \n1.0;front\n;\n700.0;back\n"),
+        (".nii.txt", "\ufeff1 front\n700 back\n"),
         (".nii.txt", "0\tnone\r\n1 front 2001\r\n700 back 2002\r\n\r\n"),
     ],
 )
 def test_names_come_from_a_table_beside_the_image(path, ending, text):
     unnamed = read_regions(path)
-    path.with_name("my_atlas" + ending).write_text(text)
+    path.with_name("my_atlas" + ending).write_text(text, "utf-8")
     regions = read_regions(path)
     assert (regions.title, regions.names) == ("myatlas", {1: "front", 2: "2", 700: "back"})
     assert regions.labels.dtype == np.uint16
@@ -36,9 +38,10 @@ def test_regions_of_one_name_stay_apart(path):
     assert len(set(read_regions(path).names.values())) == 3
 
 
-def test_a_table_that_names_nothing_is_refused(path):
-    path.with_name("my_atlas.tsv").write_text("number\ttitle\n1\tfront\n")
-    with pytest.raises(InputError, match="does not name regions"):
+@pytest.mark.parametrize("header", ["number\ttitle", "index\ttitle"])
+def test_a_table_that_names_nothing_is_refused(header, path):
+    path.with_name("my_atlas.tsv").write_text(f"{header}\n1\tfront\n")
+    with pytest.raises(InputError, match="'index' and 'name'"):
         read_regions(path)
 
 

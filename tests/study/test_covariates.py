@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from napari_ihmrf import InputWarning
 from napari_ihmrf.study.covariates import Covariates, column_names
+from napari_ihmrf.study.find.times import date_in
 from tests.study.test_find import find
 
 
@@ -24,7 +25,8 @@ def test_participants_columns_reach_the_table_as_text(bids, study, read_table, t
         "sub-02\t1.0\tn/a\tNA\t=1+1\n"
         "sub-01\t007\t-1.5\tpatient\t<b>\n"
     )
-    assert study(bids).rows[0]["code"] == "007"
+    with pytest.warns(InputWarning, match="no row for .* sub-03"):
+        assert study(bids).rows[0]["code"] == "007"
     table = read_table(tmp_path / "out")
     assert list(table[0])[-4:] == ["code", "z", "input_Status", "note"]
     assert [list(row.values())[-4:] for row in table] == [
@@ -108,3 +110,20 @@ def test_no_two_columns_have_one_name(theirs):
     names = column_names([Covariates(dict.fromkeys(theirs, ""))], ["bias"])
     assert len({"bias", *(name.lower() for name in names.values())}) == len(theirs) + 1
     assert all(names[name] == name for name in {"sex", "input_bias"} & set(theirs))
+
+
+def test_a_subject_without_a_participants_row_is_reported(bids, study):
+    (bids / "participants.tsv").write_text("participant_id\tsex\n1\tF\nsub-02\tM\nsub-03\tF\n")
+    with pytest.warns(InputWarning, match=r"no row for 1 subject\(s\), such as sub-01"):
+        assert [row["sex"] for row in study(bids).rows] == [None, "M", "F"]
+
+
+@pytest.mark.parametrize("text", ["2024/03/14", "2024.03.14", "2024/03/14 00:00"])
+def test_a_date_that_starts_with_its_year_is_read(text):
+    assert date_in({"date": text}) == date_in({"date": "2024-03-14"}) == pytest.approx(54.2, 1e-3)
+
+
+def test_a_longitudinal_study_reports_an_ambiguous_date(study, tmp_path):
+    (tmp_path / "list.csv").write_text("subject,scan,date,age\nP,a.nii,01/02/2024,60\n")
+    with pytest.warns(InputWarning, match="'01/02/2024' of a.nii is not used"):
+        study(tmp_path / "list.csv", longitudinal=True)

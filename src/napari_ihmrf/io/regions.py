@@ -1,6 +1,5 @@
 """A user's atlas of regions: a label image in MNI space, and the names that lie beside it."""
 
-import csv
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,9 @@ from nibabel.affines import apply_affine
 
 from napari_ihmrf.arrays import Array, FloatArray
 from napari_ihmrf.errors import InputError
-from napari_ihmrf.io.contents import reading
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.io.names import alphanumeric, base_name, printable
-from napari_ihmrf.io.tsv import decode_rows
+from napari_ihmrf.io.user_tables import key_cell, read_table, read_text
 from napari_ihmrf.io.volume import Volume
 
 MOST_REGIONS = 5000
@@ -93,17 +91,27 @@ def _table_beside(volume: Volume) -> Path | None:
     return next(filter(Path.is_file, [folder / f"{name}.tsv", folder / f"{name}.nii.txt"]), None)
 
 
-def _read_names(table: Path) -> dict[int, str]:
-    with reading(table):
-        contents = table.read_bytes()
-    try:
-        if table.suffix == ".tsv":
-            rows = [[row["index"], row["name"]] for row in decode_rows(contents)]
-        else:
-            rows = [line.split() for line in contents.decode(errors="replace").splitlines()]
-        return {int(row[0]): printable(row[1]).strip() for row in rows if len(row) > 1}
-    except (KeyError, ValueError, csv.Error) as error:
+def _read_names(path: Path) -> dict[int, str]:
+    """Rows that start with no number, such as titles and blank lines, are skipped."""
+    if path.suffix == ".tsv":
+        table = read_table(path, "index", "index", "Add a header row with 'index' and 'name'.")
+        index, name = table.column("index"), table.column("name")
+        # A name is kept as typed: "NA" may be the nucleus accumbens.
+        rows = [
+            [key_cell(row, index), row[name]]
+            for _, row in table.rows
+            if name is not None and name < len(row)
+        ]
+    else:
+        rows = [line.split()[:2] for line in read_text(path).splitlines()]
+    names = {
+        int(row[0]): printable(row[1]).strip()
+        for row in rows
+        if len(row) == 2 and row[0].isdecimal() and row[1]
+    }
+    if not names:
         raise InputError(
-            f"{table} does not name regions. Each line needs a number and a name, which in a .tsv "
-            "file go under the titles 'index' and 'name'."
-        ) from error
+            f"{path} does not name regions. Each line needs a number and a name, which in a .tsv "
+            "file go in the columns 'index' and 'name'."
+        )
+    return names

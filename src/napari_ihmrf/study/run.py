@@ -27,6 +27,7 @@ from napari_ihmrf.settings import (
 from napari_ihmrf.study import derivative
 from napari_ihmrf.study.cluster import Cluster, Failure
 from napari_ihmrf.study.find import find_scans, select
+from napari_ihmrf.study.find.times import warn_of_unread_dates
 from napari_ihmrf.study.job import Job
 from napari_ihmrf.study.person import process_person
 from napari_ihmrf.study.plan import InputsInOutput, make_plan
@@ -176,6 +177,8 @@ def segment_study(
     recorded_before = recorded_stems(recipe.output)
     scans = find_scans(recipe.dataset, contrasts, pattern, chosen_series, cluster)
     chosen = select(select(scans, "sub", _listed(subjects)), "ses", _listed(sessions))
+    if longitudinal:
+        warn_of_unread_dates(chosen)
 
     inputs = InputsInOutput(scans, recipe)
     plan = make_plan(chosen, recipe, inputs, cluster)

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from napari_ihmrf.errors import InputError, InputWarning, warn
+from napari_ihmrf.io.user_tables import SESSION, SUBJECT, key_cell, plain_name, read_table, texts_of
 from napari_ihmrf.study.covariates import Covariates
-from napari_ihmrf.study.find.tables import SESSION, SUBJECT, key_cell, plain, read_table, texts_of
 from napari_ihmrf.study.find.times import age_in, date_in
 from napari_ihmrf.study.scan import Scan
 
@@ -27,6 +27,14 @@ def with_covariates(root: Path, scans: list[Scan]) -> list[Scan]:
     rows_of = cache(_rows)
     participants = rows_of(root / "participants.tsv", "participant_id")
     of_participants = {name for texts in participants.values() for name in texts}
+    unlisted = {scan.entities["sub"] for scan in scans} - {sub for sub, _ in participants}
+    if of_participants and unlisted:
+        warn(
+            f"participants.tsv has no row for {len(unlisted):,} subject(s), such as "
+            f"sub-{min(unlisted)}, so its columns are n/a for them. Check that no label has lost "
+            "its leading zeros.",
+            InputWarning,
+        )
 
     def covariates(scan: Scan) -> Covariates:
         sub, ses = scan.entities["sub"], scan.entities.get("ses", "")
@@ -53,7 +61,7 @@ def _rows(path: Path, key: str) -> _Rows:
         return {}
     try:
         table = read_table(path, _KEYS[key], key)
-        column = table.column(plain(key))
+        column = table.column(plain_name(key))
         column = table.column(_KEYS[key]) if column is None else column
         session = table.column("sessionid") if key == "participant_id" else None
     except (InputError, OSError) as error:

@@ -8,8 +8,8 @@ from pathlib import Path
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.folders import expand_user
 from napari_ihmrf.io.names import series_label, without_extension
+from napari_ihmrf.io.user_tables import SESSION, SUBJECT, key_cell, plain_name, read_table, texts_of
 from napari_ihmrf.study.covariates import Covariates
-from napari_ihmrf.study.find.tables import SESSION, SUBJECT, key_cell, plain, read_table, texts_of
 from napari_ihmrf.study.find.times import age_in, date_in
 from napari_ihmrf.study.scan import Scan
 
@@ -24,7 +24,7 @@ _ROLES = {
 
 def find(path: Path, contrasts: Sequence[str], series: str | None) -> list[Scan]:
     """One scan for each row. `contrasts` name the columns that are its channels."""
-    channels = [re.escape(plain(contrast)) for contrast in contrasts] or [_SCAN]
+    channels = [re.escape(plain_name(contrast)) for contrast in contrasts] or [_SCAN]
     remedy = "Add a header row, or for a single scan use `ihmrf segment`."
     table = read_table(path, channels[0], contrasts[0] if contrasts else "scan", remedy)
     sources = [table.column(pattern) for pattern in channels]

@@ -14,7 +14,7 @@ from napari_ihmrf.errors import InputError
 from napari_ihmrf.io.contents import reading
 
 SUBJECT, SESSION = "(subject|participant|sub)(id)?|id", "(session|ses)(id)?"
-"""Patterns for the `plain` names of those columns."""
+"""Patterns for the `plain_name` names of those columns."""
 
 _MOST_BYTES = 200_000_000
 _BLANK = ("", "n/a", "na")
@@ -29,8 +29,8 @@ class Table(NamedTuple):
     """Each with the line on which it starts."""
 
     def column(self, pattern: str) -> int | None:
-        """The one whose `plain` name matches."""
-        found = [i for i, name in enumerate(self.header) if re.fullmatch(pattern, plain(name))]
+        """The one whose `plain_name` name matches."""
+        found = [i for i, name in enumerate(self.header) if re.fullmatch(pattern, plain_name(name))]
         if len(found) > 1:
             first, second = (self.header[index] for index in found[:2])
             raise InputError(
@@ -64,23 +64,29 @@ def key_cell(row: list[str], column: int | None) -> str:
     return "" if text.lower() in _BLANK else re.sub(r"^(\d+)\.0$", r"\1", text)
 
 
-def plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """A column's name without its case, spaces and punctuation."""
     return re.sub(r"[\s_\-#\ufeff]", "", name).casefold()
 
 
-def read_table(path: Path, wanted: str, name: str, remedy: str = "Add a header row.") -> Table:
-    """Its header is the first row with a column that matches `wanted`, which users call `name`."""
+def read_text(path: Path) -> str:
+    """A table's text, in any of the encodings in which spreadsheets save it."""
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is past the limit of {_MOST_BYTES // 10**6} MB for a table.")
     with reading(path):
         readings = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"])
-        # Nearly any bytes are valid Windows-1252, so that reading comes last.
-        text = str(min(readings, key=lambda each: each.encoding == "cp1252", default=""))
+    # Nearly any bytes are valid Windows-1252, so that reading comes last.
+    return str(min(readings, key=lambda each: each.encoding == "cp1252", default=""))
+
+
+def read_table(path: Path, wanted: str, name: str, remedy: str = "Add a header row.") -> Table:
+    """Its header is the first row with a column that matches `wanted`, which users call `name`."""
+    text = read_text(path)
+    with reading(path):
         tables = []
         for separator in "\t;,|":
             rows = _numbered_rows(text, separator)
-            headers = (r for r in rows if any(re.fullmatch(wanted, plain(c)) for c in r[1]))
+            headers = (r for r in rows if any(re.fullmatch(wanted, plain_name(c)) for c in r[1]))
             if first := next(headers, None):
                 tables.append((separator, [first, *rows]))
     if not tables:
@@ -103,7 +109,7 @@ def read_table(path: Path, wanted: str, name: str, remedy: str = "Add a header r
 
 
 def _may_hold_rows(row: list[str], column: int, separator: str) -> bool:
-    """A note may span lines. Between two stray quotes are also the next row's first cells."""
+    """Whether a cell of several lines has enough separators to be rows between stray quotes."""
     return "\n" in row[column] and row[column].count(separator) >= max(column, len(row) > 1)
 
 
