@@ -51,7 +51,7 @@ def cases() -> Iterator[Case]:
     yield Case("As 20,000 supervoxels", [brain], spacing, settings={"superpixels": 20_000})
     head = load_volume(datasets.DATA / "heads/studyforrest_t1.nii.gz")
     yield Case("A whole head", [head.data], head.spacing)
-    yield Case("Its brain, extracted", [head.data], head.spacing, "brain")
+    yield Case("With its skull and scalp", [head.data], head.spacing, "head")
     lesions = datasets.multiple_sclerosis()
     yield Case("Three channels", lesions.channels, lesions.spacing)
     many = make_phantom((128,) * 3, 20, layout="cells").image

@@ -1,5 +1,9 @@
-"""Every kind of input through each interface: `xvfb-run -a python -m benchmarks.interfaces`."""
+"""Every kind of input through each interface: `xvfb-run -a python -m benchmarks.interfaces`.
 
+Any arguments choose the cases whose names contain one of them.
+"""
+
+import sys
 import tempfile
 import time
 import warnings
@@ -15,11 +19,12 @@ from benchmarks.widget import run_until
 from napari_ihmrf import segment_volume
 
 
-def by_function(case: Case) -> tuple[float, int]:
-    """Seconds until the labels are there, and their count."""
+def by_function(case: Case) -> tuple[float, str]:
+    """Seconds until the table of volumes is there, and what was found."""
     start = time.perf_counter()
     result = segment_volume(case.channels, spacing=case.spacing, mask=case.mask, **case.settings)
-    return time.perf_counter() - start, result.n_segments
+    found = f"{len(result.table)}{' by the atlas' * (result.method.atlas == 'labels')}"
+    return time.perf_counter() - start, found
 
 
 def by_command(case: Case) -> Usage:
@@ -67,12 +72,14 @@ def main() -> None:
     by_dock(next(cases()))
     print("| Input | Segments | Function | Command | Its memory | Dock |")
     for case in cases():
-        seconds, count = by_function(case)
+        if not any(word in case.name for word in sys.argv[1:] or [""]):
+            continue
+        seconds, found = by_function(case)
         # A second run leaves out the imports and the kernels that the first had to load.
-        seconds = by_function(case)[0] if seconds < 4 else seconds
+        seconds = by_function(case)[0] if seconds < 3 else seconds
         usage = by_command(case)
         print(
-            f"| {case.name} | {count} | {seconds:.2f} s | {usage.seconds:.1f} s | "
+            f"| {case.name} | {found} | {seconds:.2f} s | {usage.seconds:.1f} s | "
             f"{usage.own_mb:,.0f} MB | {by_dock(case):.2f} s |",
             flush=True,
         )

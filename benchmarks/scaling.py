@@ -1,5 +1,9 @@
-"""How time and memory grow with voxels, classes and threads: `python -m benchmarks.scaling`."""
+"""How time and memory grow with voxels, classes and threads: `python -m benchmarks.scaling`.
 
+Any arguments choose among the sections voxels, classes and threads.
+"""
+
+import sys
 import tempfile
 import timeit
 import warnings
@@ -12,20 +16,20 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.cases import large_volume
 from benchmarks.processes import IHMRF, watch
-from napari_ihmrf import segment_volume
+from napari_ihmrf import load_volume, segment_volume
 from napari_ihmrf.phantoms import make_phantom
 
 
-def seconds(source, **settings) -> float:
-    """The best of three warm runs."""
-    return min(timeit.repeat(partial(segment_volume, source, **settings), number=1, repeat=3))
+def seconds(source, repeat: int = 2, **settings) -> float:
+    """The best of some runs. Only the first of a process has to load the kernels."""
+    return min(timeit.repeat(partial(segment_volume, source, **settings), number=1, repeat=repeat))
 
 
 def voxels() -> None:
-    """Each cube has ten times the voxels of the last, all of them in the mask."""
+    """Each cube has ten times the voxels of the last, all in the mask. None is a brain."""
     for side in 51, 110, 238, 512:
         image = np.asfortranarray(large_volume(side))
-        one, two = (seconds(image, threads=threads) for threads in (1, 2))
+        one, two = (seconds(image, 1 if side > 256 else 2, threads=threads) for threads in (1, 2))
         with tempfile.TemporaryDirectory() as folder:
             nib.save(nib.Nifti1Image(image, np.eye(4)), Path(folder, "in.nii"))
             usage = watch([*IHMRF, "segment", Path(folder, "in.nii"), "-o", folder])
@@ -44,17 +48,18 @@ def classes() -> None:
 
 
 def threads() -> None:
-    """On real scans."""
-    brains = [scan.cropped() for scan in datasets.ibsr()]
-    for name, scans in ("IBSR", brains), ("Three channels", [datasets.multiple_sclerosis()]):
-        one, two = (
-            np.mean([seconds(scan.channels, spacing=scan.spacing, threads=n) for scan in scans])
-            for n in (1, 2)
-        )
-        print(f"{name}: {one:.3f} s on one thread, {two:.3f} s on two; {one / two:.2f} times")
+    """On real scans, which the atlas model labels."""
+    brain, lesions = next(datasets.ibsr()).cropped(), datasets.multiple_sclerosis()
+    for name, source, spacing in [
+        ("A whole head", load_volume(datasets.DATA / "assorted/aomic_T1.nii.gz"), None),
+        ("A stripped brain", brain.channels, brain.spacing),
+        ("Three channels", lesions.channels, lesions.spacing),
+    ]:
+        one, two = (seconds(source, spacing=spacing, threads=n) for n in (1, 2))
+        print(f"{name}: {one:.2f} s on one thread, {two:.2f} s on two; {one / two:.2f} times")
 
 
 if __name__ == "__main__":
-    voxels()
-    classes()
-    threads()
+    sections = {"voxels": voxels, "classes": classes, "threads": threads}
+    for section in sys.argv[1:] or sections:
+        sections[section]()

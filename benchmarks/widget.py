@@ -49,7 +49,7 @@ def main() -> None:
     line = "first labels {:.2f} s, whole run {:.2f} s, longest pause {:.0f} ms"
     print("First run:", line.format(*segment()))
     runs, memory = [], []
-    for _ in range(22):
+    for _ in range(12):
         runs.append(segment())
         gc.collect()
         memory.append(psutil.Process().memory_info().rss / 1e6)
@@ -63,7 +63,7 @@ def main() -> None:
     from napari_ihmrf import load_volume, segment_volume
 
     volume = load_volume(sample_path())
-    headless = np.median(timeit.repeat(lambda: segment_volume(volume).table, number=1, repeat=7))
+    headless = np.median(timeit.repeat(lambda: segment_volume(volume).table, number=1, repeat=5))
     print(
         f"Headless, with its table: {headless:.2f} s; ratio "
         f"{np.median(runs, axis=0)[1] / headless:.2f}"

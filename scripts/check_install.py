@@ -22,6 +22,18 @@ command = shutil.which("ihmrf", path=pathlib.Path(sys.executable).parent)
 printed = subprocess.check_output([command, "segment", sample_path(), "-o", "one"], text=True)
 assert printed.startswith("3 segments") and "GM" in printed, printed
 
+from whole_head import make_head
+
+head, brain = make_head()
+head.to_filename("head.nii.gz")
+extras = "--extras", "structures", "mni"
+subprocess.run([command, "segment", "head.nii.gz", *extras, "-qo", "head"], check=True)
+result = package.load_segmentation("head/head_dseg.nii.gz")
+assert result.names == ["CSF", "GM", "WM"] and result.method.brain_extracted, result.method
+assert (result.labels[brain] > 0).mean() > 0.95 and (result.labels[~brain] > 1).mean() < 0.01
+assert result.totals_ml["brain"] < result.totals_ml["intracranial"] < 2200, result.totals_ml
+assert result.structures_ml["Left-Thalamus"] > 5, result.structures_ml
+
 pathlib.Path("scans").mkdir()
 shutil.copy(sample_path("phantom-3d"), "scans")
 study = package.segment_study("scans", "study")
@@ -70,6 +82,7 @@ def main() -> None:
         if options.lowest:
             requirements += _floors(napari=options.napari)
         run(uv, "pip", "install", "--quiet", "--python", python, *requirements)
+        shutil.copy(ROOT / "tests/whole_head.py", folder)
         run(python, "-c", HEADLESS.format(napari=options.napari))
         if options.napari:
             run(python, "-c", IN_NAPARI)
