@@ -37,7 +37,8 @@ def test_participants_columns_reach_the_table_as_text(bids, study, read_table, t
     assert list(json.loads((tmp_path / "out/volumes.json").read_text())) == list(table[0])
 
     (bids / "participants.tsv").write_text("participant_id\tcode\nsub-03\t9\n")
-    again = study(bids)
+    with pytest.warns(InputWarning, match="no row for 2 subject"):
+        again = study(bids)
     assert (again.n_up_to_date, [row["code"] for row in again.rows]) == (3, [None, None, "9"])
     assert "z" not in again.rows[0]
 
