@@ -12,7 +12,9 @@ def decide(folder, stem, verdict):
 
 
 def test_with_no_decision_a_review_writes_what_the_run_wrote(bids, study, write):
-    (bids / "participants.tsv").write_text("participant_id\tage\nsub-01\t30\nsub-02\t-4\n")
+    (bids / "participants.tsv").write_text(
+        "participant_id\tage\nsub-01\t30\nsub-02\t-4\nsub-03\tn/a\n"
+    )
     (bids / "sub-03/anat/sub-03_T1w.nii.gz").write_bytes(b"broken")
     study(bids, subjects=["01"], seed=1)
     folder = study(bids, subjects=["02", "03"]).table.parent
