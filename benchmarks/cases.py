@@ -58,4 +58,4 @@ def cases() -> Iterator[Case]:
     yield Case("20 classes in 128³", [many], (1, 1, 1), settings={"max_segments": 24})
     slide = list(np.moveaxis(skimage.data.immunohistochemistry(), -1, 0))
     yield Case("Texture in 512²", slide, (1, 1), settings={"features": "color-texture"})
-    yield Case("512³", [large_volume(512)], (1, 1, 1))
+    yield Case("384³", [large_volume(384)], (1, 1, 1))

@@ -37,14 +37,15 @@ def voxels() -> None:
 
 
 def classes() -> None:
-    """With equal numbers of sweeps, since convergence takes a different number each time."""
-    image = make_phantom((96,) * 3, blur=1, separation=5).image
+    """With the count given and few sweeps, since convergence takes a different number each time."""
+    images = {k: make_phantom((96,) * 3, k, layout="cells").image for k in (4, 8, 16)}
     for model in "tissue", "ihmrf", "dp-potts":
         with warnings.catch_warnings(action="ignore"):
             times = [
-                seconds(image, model=model, max_segments=k, max_sweeps=10) for k in (4, 8, 16, 32)
+                seconds(image, model=model, priors=None, n_segments=k, max_sweeps=10)
+                for k, image in images.items()
             ]
-        print(f"{model}, at most 4, 8, 16 and 32 segments:", *(f"{each:.2f} s" for each in times))
+        print(f"{model}, with 4, 8 and 16 segments:", *(f"{each:.2f} s" for each in times))
 
 
 def threads() -> None:

@@ -66,11 +66,13 @@ def main() -> None:
     parser.add_argument("--lowest", action="store_true", help="At the lowest declared versions.")
     options = parser.parse_args()
     uv = shutil.which("uv", path=Path(sys.executable).parent) or "uv"
+    # It could put a checkout in front of what was installed.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     with tempfile.TemporaryDirectory() as folder:
 
         def run(*command: str | Path) -> None:
-            subprocess.run(command, cwd=folder, check=True)
+            subprocess.run(command, cwd=folder, env=environment, check=True)
 
         source = f"git+{ROOT.as_uri()}"
         if not options.git:
