@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.deformation import Registration
-from napari_ihmrf.arrays import BoolArray
+from napari_ihmrf.arrays import BoolArray, SiteArray
 from napari_ihmrf.atlas_model.expectation import update_labels
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.masks import intracranial_mask
@@ -16,9 +16,14 @@ from napari_ihmrf.model.kernels.executor import Executor
 # Up to this share may lie out of view, as the base of the skull often does in an axial stack.
 # The atlas then makes up for it.
 _MOST_OUT_OF_VIEW = 0.04
-_SAMPLE_MM, _N_ITERATIONS = 3.0, 6
-# The costs of stretching and of bending. At the model's own, the skull sags towards the affine fit.
-_STIFFNESS = (0.15, 100.0)
+_SAMPLE_MM, _NODE_MM, _N_ITERATIONS = 4.0, 12.0, 6
+# The costs of stretching and of bending. Stretching is cheap, or the skull would keep the size of
+# the affine fit, which follows the brain. Bending is dear, or it would follow marrow and fat, which
+# differ between contrasts.
+_STIFFNESS = (0.15, 600.0)
+# The atlas's intracranial probability at the inner table of the skull. The labels end at one half,
+# and so leave out the dura. Chosen so that simulated heads have their true volume.
+_AT_INNER_TABLE = 0.35
 _COUNTING_MM = 2.5
 
 
@@ -42,7 +47,11 @@ def measure_intracranial(
             "there is no intracranial volume. Use a scan of the whole head if you need one."
         )
         return Intracranial(None, [problem])
-    return Intracranial(_voxels_inside(_fit_skull(head, executor)) * voxel_ml, [])
+    labelled, skull = head.model.spatial_prior.registration, _fit_skull(head, executor)
+    # Whatever is labelled is intracranial, even where the two fits disagree.
+    inside = np.maximum(_share_inside(skull, _AT_INNER_TABLE), _share_inside(labelled, 0.5))
+    n_voxels = inside.sum(dtype=float) * _COUNTING_MM**3 / abs(np.linalg.det(skull.affine))
+    return Intracranial(float(n_voxels * voxel_ml), [])
 
 
 def _out_of_view(head: HeadFit, mask: BoolArray) -> float:
@@ -64,6 +73,7 @@ def _fit_skull(head: HeadFit, executor: Executor) -> Registration:
     outside = np.flatnonzero(atlas.depth().at(registration.deform(sample.places))[:, 0] < 0)
     sample = sample._replace(places=sample.places[outside], values=sample.values.take(outside, 1))
     places = np.vstack([sample.places, sample.padding])
+    registration = registration.on_grid(_NODE_MM)
     for _ in range(_N_ITERATIONS):
         spatial_prior = spatial_prior._replace(registration=registration)
         forces = update_labels(sample, "fine", spatial_prior, components, bias, executor).forces
@@ -73,10 +83,8 @@ def _fit_skull(head: HeadFit, executor: Executor) -> Registration:
     return registration
 
 
-def _voxels_inside(registration: Registration) -> float:
-    """How many of the scan's voxels, in view or not, the atlas puts inside the skull."""
+def _share_inside(registration: Registration, level: float) -> SiteArray:
+    """Of each cube of a grid, the part in which the intracranial probability exceeds a level."""
     points = registration.deform(head_points(_COUNTING_MM))
-    # A steep ramp about one half counts the points on the surface in part.
-    inside = np.clip(4 * atlas.intracranial_probability().at(points) - 1.5, 0, 1)
-    atlas_mm3 = inside.sum(dtype=float) * _COUNTING_MM**3
-    return float(atlas_mm3 / abs(np.linalg.det(registration.affine)))
+    # A steep ramp counts the cubes on the surface in part.
+    return np.clip(4 * (atlas.intracranial_probability().at(points) - level) + 0.5, 0, 1)
