@@ -116,11 +116,19 @@ def likeliest_structures(maps: np.ndarray) -> np.ndarray:
             "lateral ventricle": prior["lateral ventricle"] + prior["choroid plexus"],
         },
     )
-    # GM where the atlas has WM is often claustrum or partial volume, and not the nucleus beside it.
+    # GM where the atlas has a sulcus or a cistern is the cortex that lines it.
+    lining = 0.5 * prior["outer CSF"]
     gm = likeliest(
-        ["cortex", "cerebellar cortex", "thalamus", "brainstem", "ventral DC", "choroid plexus"],
-        {name: (prior[name] - 0.5 * prior["cerebral WM"]) / 1.5 for name in NUCLEI}
-        | {"WM hypointensities": prior["WM hypointensities"] + 0.03 * prior["cerebral WM"]},
+        ["thalamus", "brainstem", "ventral DC"],
+        {
+            "cortex": prior["cortex"] + lining,
+            "cerebellar cortex": prior["cerebellar cortex"] + lining,
+            # The plexus of the temporal horn is so thin that GM there is mostly hippocampus.
+            "choroid plexus": prior["choroid plexus"] - 2 * prior["hippocampus"],
+            "WM hypointensities": prior["WM hypointensities"] + 0.03 * prior["cerebral WM"],
+        }
+        # GM where the atlas has WM is often claustrum or partial volume, and no nucleus.
+        | {name: (prior[name] - 0.5 * prior["cerebral WM"]) / 1.5 for name in NUCLEI},
     )
     # The brainstem's borders with other WM are conventions, which the atlas draws generously.
     wm = likeliest(
