@@ -103,7 +103,7 @@ def _region_files(stem: str, brain: LabelledBrain, regions: Regions) -> Encoders
 
 
 def _transform_files(stem: str, brain: LabelledBrain) -> Encoders:
-    from napari_ihmrf.results import transforms  # SimpleITK is slow to import
+    from napari_ihmrf.results import transforms  # h5py is slow to import
 
     return {
         f"{stem}_from-orig_to-{SPACE}_mode-image_xfm.h5": lambda: transforms.encode_to_mni(
