@@ -51,7 +51,12 @@ def test_only_a_whole_head_has_an_intracranial_volume(brain, whole, head):
     assert brain.intracranial_shares == {}
     assert 1 < whole.totals_ml["intracranial"] / (head[1].sum() * 0.008) < 1.15
     shares = whole.intracranial_shares
-    assert shares["CSF"] + shares["brain"] == pytest.approx(1, abs=0.04)
+    assert 0.93 < shares["CSF"] + shares["brain"] <= 1
+
+
+def test_the_labels_of_a_real_head_do_not_exceed_its_intracranial_volume(data):
+    totals = segment_volume(data / "heads/T1w.nii.gz").totals_ml
+    assert 0.94 < totals["total"] / totals["intracranial"] <= 1
 
 
 def test_the_intracranial_volume_is_the_skulls_whatever_is_labelled(whole, head):
@@ -84,6 +89,11 @@ def test_structures_match_those_that_were_drawn(data):
     scores = structure_dice(result.structures, drawn)
     assert min(scores) > 0.7
     assert np.mean(scores) > 0.82
+
+
+def test_structures_do_not_depend_on_the_threads(brain):
+    one, three = (replace(brain.anatomy, threads=threads) for threads in (1, 3))
+    np.testing.assert_array_equal(one.structures, three.structures)
 
 
 def test_structures_follow_edits(brain):
@@ -181,7 +191,9 @@ def test_simpleitk_applies_the_transforms_and_gets_our_images(brain, saved):
         (native, standard, f"from-orig_to-{SPACE}", sitk.GetArrayFromImage(standard).T),
         (standard, native, f"from-{SPACE}_to-orig", brain.from_mni(standard)),
     ):
-        transform = sitk.ReadTransform(str(saved / f"healthy_{way}_mode-image_xfm.h5"))
+        path = saved / f"healthy_{way}_mode-image_xfm.h5"
+        assert path.stat().st_size < 5e6
+        transform = sitk.ReadTransform(str(path))
         found = sitk.GetArrayFromImage(sitk.Resample(moving, fixed, transform)).T
         assert np.mean(np.abs(found - expected) > 0.02) < 1e-3
 

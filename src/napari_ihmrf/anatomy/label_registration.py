@@ -1,25 +1,25 @@
 """Registers tissue maps to a scan's finished labels, more closely than the model itself needs.
 
 The model's deformation is stiff, so that it cannot follow noise. This one starts again from the
-affine registration, and so depends on nothing else that a saved result lacks. It minimises the
-squared differences between the labels and the maps, by Gauss-Newton steps.
+affine registration, which is all that a saved result keeps. It minimises the squared differences
+between the labels and the maps, by Gauss-Newton steps.
 """
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import apply_affine
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.anatomy.atlas import AtlasClass, Level
+from napari_ihmrf.anatomy.atlas import Level
 from napari_ihmrf.anatomy.deformation import Registration
-from napari_ihmrf.anatomy.fields import N_MAPS, Field, grid_points, sum_at_nodes, transform
+from napari_ihmrf.anatomy.fields import Field, grid_points, sum_at_nodes, transform
 from napari_ihmrf.anatomy.folds import unfolded
-from napari_ihmrf.arrays import BoolArray, FloatArray, LabelArray, SiteArray
-from napari_ihmrf.progress import checkpoint
+from napari_ihmrf.arrays import BoolArray, FloatArray, LabelArray, SiteArray, chunks
+from napari_ihmrf.model.kernels.executor import start_executor
 
 
 class Tissue(IntEnum):
@@ -52,17 +52,17 @@ COARSE_STAGES = (
 """These find the large displacements, such as those of wide ventricles."""
 
 # GM, WM and all else are the corners of an equilateral triangle, so two coordinates describe them.
-_GM, _WM, _NEITHER = (0.4, -0.7), (0.4, 0.7), (-0.8, 0.0)
+_GM, _WM, _NEITHER = (1.2, -0.7), (1.2, 0.7), (0.0, 0.0)
 _TISSUE_COORDINATES = np.array([_NEITHER, _NEITHER, _GM, _WM, _WM, _NEITHER], np.float32)
-_CLASS_COORDINATES = np.full((N_MAPS, 2), _NEITHER, np.float32)
-_CLASS_COORDINATES[atlas.BRAIN] = _WM
-_CLASS_COORDINATES[AtlasClass.CORTEX] = _CLASS_COORDINATES[atlas.NUCLEI] = _GM
+_MAP_COORDINATES = np.array([_GM, _WM], np.float32)
 
 # Labels are sharper than the maps, so that whole Gauss-Newton steps would overshoot.
 _DAMPING = 2.0
+# Voxels are sampled up to this far outside the skull.
 _REACH_MM = 4
 # An unlabelled voxel this far inside the skull has been masked away or erased.
 _MASKED_AWAY_MM = 15
+_CHUNK = 8192
 
 
 def register_to_labels(
@@ -70,18 +70,20 @@ def register_to_labels(
     to_atlas: FloatArray,
     maps: Callable[[Level], Field],
     stages: Sequence[Stage],
+    threads: int | None,
 ) -> Registration:
-    """A deformation without folds, from an image of `Tissue`s to maps of `AtlasClass`es."""
+    """A deformation without folds, from an image of `Tissue`s to maps of GM and of WM."""
     registration = Registration.from_affine(to_atlas)
-    for stage in stages:
-        places, observed = _sample(tissues, to_atlas, stage.sample_mm)
-        registration = registration.on_grid(stage.node_mm)
-        for _ in range(stage.n_steps):
-            checkpoint()
-            terms = _gauss_newton_terms(maps(stage.level), registration.deform(places), observed)
-            sums = sum_at_nodes(places, terms, stage.node_mm)
-            registration = registration.updated(sums, stage.sample_mm**3, stage.stiffness)
-            registration = registration._replace(displacement=unfolded(registration.displacement))
+    with start_executor(threads) as executor:
+        for stage in stages:
+            places, _ = sample = _sample(tissues, to_atlas, stage.sample_mm)
+            registration = registration.on_grid(stage.node_mm)
+            for _ in range(stage.n_steps):
+                terms = partial(_gauss_newton_terms, maps(stage.level), registration, *sample)
+                rows = np.concatenate(executor.map(terms, chunks(len(places), _CHUNK)))
+                sums = sum_at_nodes(places, rows, stage.node_mm)
+                stepped = registration.updated(sums, stage.sample_mm**3, stage.stiffness)
+                registration = stepped._replace(displacement=unfolded(stepped.displacement))
     return registration
 
 
@@ -106,11 +108,14 @@ def _sample_points(mm: float) -> tuple[SiteArray, BoolArray]:
     return points + jitter, depths > _MASKED_AWAY_MM
 
 
-def _gauss_newton_terms(maps: Field, points: SiteArray, observed: SiteArray) -> SiteArray:
-    """For each point, the force and the curvature, as `Registration.updated` takes their sums."""
-    residuals = observed - maps.at(points) @ (_CLASS_COORDINATES / atlas.FULL)
+def _gauss_newton_terms(
+    maps: Field, registration: Registration, places: SiteArray, observed: SiteArray, span: slice
+) -> SiteArray:
+    """For each place, the force and the curvature, as `Registration.updated` takes their sums."""
+    points = registration.deform(places[span])
+    residuals = observed[span] - maps.at(points) @ (_MAP_COORDINATES / atlas.FULL)
     terms = np.zeros((9, len(points)), np.float32)
-    for weights, residual in zip(_CLASS_COORDINATES.T, residuals.T, strict=True):
+    for weights, residual in zip(_MAP_COORDINATES.T, residuals.T, strict=True):
         slopes = maps.weighted_gradient(points, np.tile(weights, (len(points), 1)))
         slopes = np.ascontiguousarray(slopes.T / atlas.FULL, np.float32)
         terms[:3] += slopes * residual

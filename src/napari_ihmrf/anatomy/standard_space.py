@@ -12,7 +12,7 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.anatomy.atlas import AtlasClass, Level
+from napari_ihmrf.anatomy.atlas import Level
 from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.anatomy.fields import Field, transform
 from napari_ihmrf.anatomy.folds import inverse, jacobians
@@ -43,9 +43,10 @@ class StandardSpace:
     scan_shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, tissues: LabelArray, to_atlas: FloatArray) -> Self:
+    def of(cls, tissues: LabelArray, to_atlas: FloatArray, threads: int | None) -> Self:
         """Register the template to an image of `Tissue`s."""
-        return cls(register_to_labels(tissues, to_atlas, _template_maps, _STAGES), tissues.shape)
+        registration = register_to_labels(tissues, to_atlas, _template_maps, _STAGES, threads)
+        return cls(registration, tissues.shape)
 
     @cached_property
     def inverse_displacement(self) -> Field:
@@ -84,11 +85,7 @@ class StandardSpace:
 
 @cache
 def _template_maps(level: Level) -> Field:
-    """GM, WM and all else, in the places that those classes have in the atlas's maps."""
+    """Of GM and of WM, on the atlas's grids. Only their left halves are stored."""
     with np.load(TEMPLATE_FILE) as levels:
         left = levels[level]
-    like, spacing = atlas.atlas_maps(level)
-    maps, gm_and_wm = np.zeros_like(like), np.concatenate([left, left[-2::-1]])
-    maps[..., [AtlasClass.CORTEX, AtlasClass.WHITE_MATTER]] = gm_and_wm
-    maps[..., AtlasClass.OUTER_CSF] = atlas.FULL - gm_and_wm[..., 0] - gm_and_wm[..., 1]
-    return Field(maps, spacing)
+    return Field(np.concatenate([left, left[-2::-1]]), atlas.atlas_maps(level).spacing)

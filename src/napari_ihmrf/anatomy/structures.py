@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.atlas import AtlasClass, Level
 from napari_ihmrf.anatomy.deformation import Registration
-from napari_ihmrf.anatomy.fields import EXTENT_MM
+from napari_ihmrf.anatomy.fields import EXTENT_MM, N_MAPS, Field
 from napari_ihmrf.anatomy.label_registration import COARSE_STAGES, Stage, Tissue, register_to_labels
 from napari_ihmrf.arrays import FloatArray, LabelArray, bounding_box, slabs
+from napari_ihmrf.model.kernels.executor import start_executor
 
 # A softer atlas lets the putamen and the amygdala spread into the cortex beside them.
 _STAGES = (*COARSE_STAGES, Stage(3.0, "fine", 6.0, 3, (0.1, 8.0)))
@@ -69,15 +71,18 @@ def structure_names(*, sided: bool) -> dict[int, str]:
     return names
 
 
-def register_atlas(tissues: LabelArray, to_atlas: FloatArray) -> Registration:
+def register_atlas(tissues: LabelArray, to_atlas: FloatArray, threads: int | None) -> Registration:
     """For `label_structures`."""
-    return register_to_labels(tissues, to_atlas, atlas.atlas_maps, _STAGES)
+    return register_to_labels(tissues, to_atlas, _atlas_maps, _STAGES, threads)
 
 
-def label_structures(tissues: LabelArray, registration: Registration, *, sided: bool) -> LabelArray:
+def label_structures(
+    tissues: LabelArray, registration: Registration, threads: int | None, *, sided: bool
+) -> LabelArray:
     """From an image of `Tissue`s. Atypical tissue other than lesions is in no structure."""
     structures, likeliest = np.zeros_like(tissues), _likeliest_structures()
-    for block in _blocks(tissues):
+
+    def label(block: tuple[slice, ...]) -> None:
         indices = np.nonzero(tissues[block])
         voxels = np.transpose([i + part.start for i, part in zip(indices, block, strict=True)])
         points = registration.deform(registration.place(voxels))
@@ -85,6 +90,9 @@ def label_structures(tissues: LabelArray, registration: Registration, *, sided: 
         found = likeliest[tissues[block][indices], _MIDLINE_MM - np.abs(x - _MIDLINE_MM), y, z]
         is_right = sided & (points[:, 0] > _MIDLINE_MM)
         structures[block][indices] = np.where(is_right, _RIGHT[found], found)
+
+    with start_executor(threads) as executor:
+        executor.map(label, _blocks(tissues))
     return structures
 
 
@@ -93,6 +101,19 @@ def _blocks(image: LabelArray) -> Iterator[tuple[slice, ...]]:
     x, y, z = box = bounding_box(image)
     for _, rows in slabs(image[box].shape):
         yield x, slice(y.start + rows.start, y.start + rows.stop), z
+
+
+@cache
+def _atlas_maps(level: Level) -> Field:
+    """Of GM and of WM."""
+    maps, spacing = atlas.atlas_maps(level)
+    weights = np.zeros((N_MAPS, 2), np.float32)
+    weights[atlas.BRAIN] = 0, 1
+    weights[AtlasClass.CORTEX] = weights[atlas.NUCLEI] = 1, 0
+    # The atlas is symmetric, so its left half is enough.
+    planes = maps[: len(maps) // 2 + 1]
+    left = np.array([np.minimum(plane @ weights, atlas.FULL) for plane in planes], np.uint8)
+    return Field(np.concatenate([left, left[-2::-1]]), spacing)
 
 
 @cache

@@ -39,7 +39,10 @@ _MOST_TURN_DEGREES = 70
 
 @dataclass(frozen=True, eq=False)
 class LabelledBrain:
-    """It needs no fit, so labels that were edited on disk are measured as any others are."""
+    """Named labels and their affine registration to the atlas.
+
+    It needs no fit, so labels that were edited on disk are measured as any others are.
+    """
 
     labels: LabelArray
     names: Mapping[int, str]
@@ -47,6 +50,7 @@ class LabelledBrain:
     grid: Volume
     to_atlas: FloatArray
     """The affine registration, from the grid's indices to the atlas's millimetres."""
+    threads: int | None = 1
     _last_regions: dict[Regions, Array] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -76,10 +80,11 @@ class LabelledBrain:
         return structures.structure_names(sided=self.has_sides)
 
     @cached_property
-    @single_threaded_blas()
     def structures(self) -> LabelArray:
         """See `Segmentation.structures`."""
-        return structures.label_structures(self.tissues, self._atlas, sided=self.has_sides)
+        return structures.label_structures(
+            self.tissues, self._atlas, self.threads, sided=self.has_sides
+        )
 
     @cached_property
     def structures_ml(self) -> dict[str, float]:
@@ -88,20 +93,18 @@ class LabelledBrain:
         voxel_ml = self.grid.voxel_ml
         return {name: int(counts[n]) * voxel_ml for n, name in self.structure_names.items()}
 
-    @single_threaded_blas()
     def is_subcortical(self, where: BoolArray) -> BoolArray:
         """For the voxels of a mask, whether any GM in them would be subcortical."""
         as_gm = where.view(np.uint8) * np.uint8(Tissue.GM)
-        found = structures.label_structures(as_gm, self._atlas, sided=False)
+        found = structures.label_structures(as_gm, self._atlas, self.threads, sided=False)
         return np.isin(found, structures.SUBCORTICAL_GM, kind="table")
 
     @cached_property
-    @single_threaded_blas()
     def standard_space(self) -> StandardSpace:
         """The registration to the template."""
         if not self.has_sides:
             raise InputError(NO_SIDES)
-        return StandardSpace.of(self.tissues, self.to_atlas)
+        return StandardSpace.of(self.tissues, self.to_atlas, self.threads)
 
     @single_threaded_blas()
     def to_mni(self, array: Array, *, modulate: bool = False) -> nib.Nifti1Image:
@@ -164,16 +167,20 @@ class LabelledBrain:
 
     @cached_property
     def _atlas(self) -> Registration:
-        return structures.register_atlas(self.tissues, self.to_atlas)
+        return structures.register_atlas(self.tissues, self.to_atlas, self.threads)
 
 
 def labelled_brain(
-    labels: LabelArray, names: Mapping[int, str], grid: Volume, to_atlas: FloatArray | None
+    labels: LabelArray,
+    names: Mapping[int, str],
+    grid: Volume,
+    to_atlas: FloatArray | None,
+    threads: int | None = 1,
 ) -> LabelledBrain | None:
     """`None` unless the atlas was registered, and GM and WM are named."""
     if to_atlas is None or not {GM, WM} <= set(names.values()):
         return None
-    return LabelledBrain(labels, names, grid, to_atlas)
+    return LabelledBrain(labels, names, grid, to_atlas, threads)
 
 
 def require(brain: LabelledBrain | None) -> LabelledBrain:

@@ -186,7 +186,9 @@ class Segmentation:
         names = self._names_by_label()
         # The dock may have renamed a segment.
         if not self._brain or self._brain.names != names:
-            self._brain = labelled_brain(self._labels, names, self.subject.grid, self._to_atlas())
+            self._brain = labelled_brain(
+                self._labels, names, self.subject.grid, self._to_atlas(), self.settings.threads
+            )
         return self._brain
 
     @property
