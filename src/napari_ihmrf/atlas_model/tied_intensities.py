@@ -58,14 +58,18 @@ def have_same_contrast(heads: Sequence[HeadFit]) -> bool:
     return bool(distances.max() < hyper.SAME_CONTRAST)
 
 
+def contrast_scales(heads: Sequence[HeadFit]) -> FloatArray:
+    """For each visit and channel, a unit in which visits can be compared, since MRI has none."""
+    return np.asarray(np.linalg.norm(_steps_from_csf(heads), axis=1))
+
+
 def with_tied_intensities(heads: Sequence[HeadFit]) -> list[HeadFit]:
     """For visits that share a deformation, and have the same contrast."""
     places = head_points(hyper.TIE_SAMPLE_MM)
     deformed = heads[0].model.spatial_prior.registration.deform(places)
     is_likely = atlas.class_probabilities("fine", deformed) > hyper.TIE_PRIOR
     fitted = np.array([head.model.components.gaussians.mean[:N_NORMAL] for head in heads])
-    # Residuals are compared in these units, since MRI has none.
-    scales = np.linalg.norm(_steps_from_csf(heads), axis=1)
+    scales = contrast_scales(heads)
     pure = {k: _find_pure(heads, places[is_likely[:, k]], fitted[:, k], scales) for k in _TISSUES}
     log_fields = _smooth_differences([pure[GM], pure[WM]], heads[0].model.bias.log_field.spacing)
     tied = fitted.copy()

@@ -10,6 +10,7 @@ import numpy as np
 
 from napari_ihmrf.arrays import BoolArray, FloatArray
 from napari_ihmrf.atlas_model.loop import HeadFit
+from napari_ihmrf.atlas_model.matched_noise import with_matched_noise
 from napari_ihmrf.atlas_model.scan import describe_scan
 from napari_ihmrf.atlas_model.tied_intensities import have_same_contrast, with_tied_intensities
 from napari_ihmrf.atlas_model.visits import fit_heads
@@ -85,16 +86,12 @@ def fit_visits(
     visits = [v._replace(to_atlas=midpoint @ np.linalg.inv(from_first)) for v, from_first in group]
     scans = [describe_scan(v.subject.channels, v.content, v.to_atlas) for v in visits]
     heads = fit_heads(scans, [visit.to_atlas for visit in visits], settings, executor)
-    sides = np.sort([visit.subject.grid.spacing for visit in visits])
-    differences = {
-        "contrast": not have_same_contrast(heads),
-        "voxel size": (sides.max(axis=0) > _OTHER_SIZE * sides.min(axis=0)).any(),
-        "skull stripping": len({scan.is_stripped for scan in scans}) > 1,
-    }
-    if not differences["contrast"]:
+    differences = _differences([visit.subject for visit in visits], heads)
+    if "contrast" not in differences:
         heads = with_tied_intensities(heads)
-    unlike = " and ".join(name for name, differs in differences.items() if differs)
-    problems = [_UNLIKE.format(unlike)] if unlike else []
+    if not differences:
+        heads = with_matched_noise(heads, settings.seed)
+    problems = [_UNLIKE.format(" and ".join(differences))] if differences else []
     skulls = [
         measure_intracranial(head, visit.subject.grid.voxel_ml, None, executor).volume_ml
         for visit, head in zip(visits, heads, strict=True)
@@ -109,6 +106,17 @@ def label_visit(subject: Subject, visit: VisitFit, settings: Settings, executor:
     """Label one visit's own voxels."""
     head = visit.head or fit_anatomy(subject, settings, executor)
     return _as_visit(fit_labels(subject, head, settings, executor), visit)
+
+
+def _differences(subjects: Sequence[Subject], heads: Sequence[HeadFit]) -> list[str]:
+    """The ways in which the visits were not acquired and processed alike."""
+    sides = np.sort([subject.grid.spacing for subject in subjects])
+    differs = {
+        "contrast": not have_same_contrast(heads),
+        "voxel size": (sides.max(axis=0) > _OTHER_SIZE * sides.min(axis=0)).any(),
+        "skull stripping": len({head.scan.is_stripped for head in heads}) > 1,
+    }
+    return [name for name, is_different in differs.items() if is_different]
 
 
 def _largest_group(visits: list[_Located]) -> list[tuple[_Located, FloatArray]]:
