@@ -15,7 +15,7 @@ from benchmarks import simulation
 from benchmarks.datasets import DATA
 from napari_ihmrf import Segmentation, segment_longitudinal, segment_volume
 from napari_ihmrf.phantoms import smooth_field
-from napari_ihmrf.study.change import percent_change
+from napari_ihmrf.results.change import percent_change
 
 CSF, GM, WM = 1, 2, 3
 LOSS = 0.01

@@ -7,7 +7,14 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from benchmarks import longitudinal, simulation
-from napari_ihmrf import Cancelled, InputError, segment_longitudinal, segment_volume
+from napari_ihmrf import (
+    Cancelled,
+    InputError,
+    load_segmentation,
+    segment_longitudinal,
+    segment_volume,
+)
+from napari_ihmrf.cli import main
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.preprocess.visits import register_visits
 
@@ -62,7 +69,7 @@ def test_a_loss_of_one_percent_is_measured_and_none_is_not(data):
     cases = (labels, 1), (labels, 2), (longitudinal.thinned(labels), 3)
     first, same, thinner = segment_longitudinal([longitudinal.visit(*each)[0] for each in cases])
     assert first.totals_ml["intracranial"] == thinner.totals_ml["intracranial"]
-    assert abs(longitudinal.changes([first, same])[0]) < 0.15
+    assert abs(longitudinal.changes([first, same])[0]) < 0.1
     assert -1.2 < longitudinal.changes([first, thinner])[0] < -0.8
 
 
@@ -104,3 +111,31 @@ def test_what_cannot_be_fitted_together_is_refused_before_reading(sources, keywo
 def test_it_can_be_cancelled(visits):
     with pytest.raises(Cancelled):
         segment_longitudinal(visits, progress=lambda p: p.stage != "Aligning the visits")
+
+
+def test_the_command_keeps_visits_of_one_name_apart_and_prints_their_change(
+    visits, results, tmp_path, capsys
+):
+    paths = [tmp_path / year / "t1.nii" for year in ("2024", "2026")]
+    for path, visit in zip(paths, visits, strict=True):
+        path.parent.mkdir()
+        nib.save(visit, path)
+    assert main(["segment", *map(str, paths), "--longitudinal", "-o", str(tmp_path)]) == 0
+    for number, result in enumerate(results, 1):
+        saved = load_segmentation(tmp_path / f"visit-{number}/t1_dseg.nii.gz")
+        assert saved.totals_ml == pytest.approx(result.totals_ml, rel=0.002)
+    assert "Change from visit-1 to visit-2: brain " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("a.nii", "two or more visits"),
+        ("a b c --series 1 --series 2", "one for each"),
+        ("a.nii b.nii --mask mask.nii", "suits only one"),
+        ("a.nii b.nii --priors none", "through the atlas"),
+    ],
+)
+def test_the_command_refuses_before_reading(words, cause, tmp_path, capsys):
+    assert main(["segment", *words.split(), "--longitudinal", "-o", str(tmp_path)]) == 2
+    assert cause in capsys.readouterr().err

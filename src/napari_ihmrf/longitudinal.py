@@ -7,7 +7,7 @@ from typing import Any
 from napari_ihmrf.errors import InputError
 from napari_ihmrf.fitting.visits import fit_visits, label_visit
 from napari_ihmrf.model.kernels.executor import start_executor
-from napari_ihmrf.preprocess.subject import read_subject
+from napari_ihmrf.preprocess.subject import Subject, read_subject
 from napari_ihmrf.progress import ProgressCallback, interruptible, report, reporting_to
 from napari_ihmrf.results.segmentation import Segmentation, describe
 from napari_ihmrf.settings import Settings, check_longitudinal
@@ -84,9 +84,17 @@ def segment_longitudinal(
         priors=priors,
         coregister=chosen.coregister,
     )
-    with reporting_to(progress), start_executor(chosen.threads) as executor:
+    with reporting_to(progress):
         report("Reading and masking", 0)
         subjects = interruptible(lambda: list(map(read, sources, masks)))
-        visits = zip(subjects, fit_visits(subjects, chosen, executor), strict=True)
-        fits = [(each, label_visit(each, visit, chosen, executor)) for each, visit in visits]
-    return [describe(subject, chosen, fit, progress) for subject, fit in fits]
+    return segment_visits(subjects, chosen, progress)
+
+
+def segment_visits(
+    subjects: Sequence[Subject], settings: Settings, progress: ProgressCallback | None = None
+) -> list[Segmentation]:
+    """Fit and describe visits that have been read, and that `check_longitudinal` has passed."""
+    with reporting_to(progress), start_executor(settings.threads) as executor:
+        visits = zip(subjects, fit_visits(subjects, settings, executor), strict=True)
+        fits = [(each, label_visit(each, visit, settings, executor)) for each, visit in visits]
+    return [describe(subject, settings, fit, progress) for subject, fit in fits]

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_ihmrf import InputError
+from napari_ihmrf.results.change import percent_change
 from napari_ihmrf.study import worker
-from napari_ihmrf.study.change import Visit, change_cells, percent_change
+from napari_ihmrf.study.change import Visit, change_cells
 from napari_ihmrf.study.covariates import Covariates
 from napari_ihmrf.study.scan import Scan
 from tests.study.test_cluster import wait_for

@@ -1,11 +1,11 @@
-"""`ihmrf segment`: one scan."""
+"""`ihmrf segment`: one scan, or one person's visits."""
 
 import argparse
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from napari_ihmrf import progress
 from napari_ihmrf.cli.options import (
@@ -14,7 +14,8 @@ from napari_ihmrf.cli.options import (
     add_settings,
     given_settings,
 )
-from napari_ihmrf.settings import Settings
+from napari_ihmrf.errors import InputError
+from napari_ihmrf.settings import MASK_WORDS, Settings, check_longitudinal
 
 if TYPE_CHECKING:
     from napari_ihmrf.results.segmentation import Segmentation
@@ -23,6 +24,7 @@ _EXAMPLES = """examples:
   ihmrf segment sub-01_T1w.nii.gz -o out
   ihmrf segment t1.nii.gz t2.nii.gz flair.nii.gz --mask mask.nii.gz -o out
   ihmrf segment dicom_folder --extras qc fractions -o out
+  ihmrf segment 2024_t1.nii.gz 2026_t1.nii.gz --longitudinal -o out
 """
 
 
@@ -37,13 +39,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="A NIfTI, MGZ, NRRD or MetaImage file, a picture, or a DICOM file or folder. "
         "Several are the channels of one scan.",
     )
+    add(
+        "--longitudinal",
+        action="store_true",
+        help="The inputs are one person's visits, the baseline first. Fit them together, write "
+        "each to FOLDER/visit-N, and print the change in their volumes.",
+    )
     add_mask_options(add)
     add(
         "--series",
         action="append",
         metavar="KEY",
         help="Which volume to read where there are several, as `ihmrf info` lists them. Repeat "
-        "it for channels.",
+        "it for channels or visits.",
     )
     add(
         "--spacing",
@@ -70,6 +78,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Segment, save and print the table."""
     settings = Settings(**given_settings(options))
+    scans = _visits(options, settings) if options.longitudinal else [_one_scan(options)]
 
     from napari_ihmrf.io.regions import read_regions
     from napari_ihmrf.preprocess.subject import read_subject
@@ -78,31 +87,69 @@ def run(options: argparse.Namespace) -> int:
     from napari_ihmrf.results.saved import SavedResult
     from napari_ihmrf.segment import segment_subject
 
-    series = options.series[0] if len(options.series or ()) == 1 else options.series
-    folder = options.output
     regions = None if options.regions is None else read_regions(options.regions)
+    subjects = []
     with _progress_bar(quiet=options.quiet) as report:
-        inputs = read_subject(
-            options.inputs,
-            options.mask,
-            series,
-            options.spacing,
-            options.channel_axis,
-            options.only_slice,
-            options.priors,
-            coregister=settings.coregister,
+        for source, series, folder in scans:
+            subject = read_subject(
+                source,
+                options.mask,
+                series,
+                options.spacing,
+                options.channel_axis,
+                options.only_slice,
+                options.priors,
+                coregister=settings.coregister,
+            )
+            check_folder(subject, folder, options.extras, regions, overwrite=options.overwrite)
+            subjects.append(subject)
+        if options.longitudinal:
+            from napari_ihmrf.longitudinal import segment_visits
+
+            results = segment_visits(subjects, settings, report)
+        else:
+            results = [segment_subject(subjects[0], settings, report)]
+    for result, (_, _, folder) in zip(results, scans, strict=True):
+        earlier = SavedResult(folder, result.subject.stem)
+        if options.overwrite and may_be_edited(earlier):
+            warn_of_copies(1, copy_edits(earlier, options.output))
+        paths = result.save(
+            folder, extras=options.extras, regions=regions, overwrite=options.overwrite
         )
-        check_folder(inputs, folder, options.extras, regions, overwrite=options.overwrite)
-        result = segment_subject(inputs, settings, report)
-    earlier = SavedResult(folder, inputs.stem)
-    if options.overwrite and may_be_edited(earlier):
-        warn_of_copies(1, copy_edits(earlier, folder))
-    paths = result.save(folder, extras=options.extras, regions=regions, overwrite=options.overwrite)
-    if not options.quiet:
-        _print_result(result, paths)
-    for problem in result.problems:
-        print(f"problem: {problem}", file=sys.stderr)
+        if not options.quiet:
+            _print_result(result, paths)
+        for problem in result.problems:
+            visit = f"{folder.name}: " * options.longitudinal
+            print(f"problem: {visit}{problem}", file=sys.stderr)
+    if options.longitudinal and not options.quiet:
+        _print_changes(results)
     return 0
+
+
+def _one_scan(options: argparse.Namespace) -> tuple[Any, Any, Path]:
+    """Its channels, their series, and the folder for its result."""
+    series = options.series[0] if len(options.series or ()) == 1 else options.series
+    return options.inputs, series, options.output
+
+
+def _visits(options: argparse.Namespace, settings: Settings) -> list[tuple[Any, Any, Path]]:
+    """Likewise for each visit. Each has a folder, since their files often have the same name."""
+    check_longitudinal(settings, [options.priors])
+    inputs, series = options.inputs, options.series or [None]
+    if len(inputs) < 2 or len(series) not in (1, len(inputs)):
+        raise InputError(
+            "--longitudinal needs an INPUT for each of two or more visits, and one --series for "
+            "all of them or one for each."
+        )
+    if options.only_slice or options.mask not in (*MASK_WORDS, None):
+        raise InputError(
+            "Visits are fitted as whole volumes, and a mask file suits only one of them. Leave out "
+            "--only-slice and the file."
+        )
+    return [
+        (source, series[n % len(series)], options.output / f"visit-{n + 1}")
+        for n, source in enumerate(inputs)
+    ]
 
 
 @contextmanager
@@ -154,3 +201,12 @@ def _print_result(result: "Segmentation", paths: list[Path]) -> None:
     if result.lesion_ml:
         console.print(f"Lesions of {SMALLEST_LESION_MM3:g} mm³ or more: {result.lesion_count}")
     console.print(*(printable(f"Wrote {path}") for path in paths), sep="\n", soft_wrap=True)
+
+
+def _print_changes(visits: list["Segmentation"]) -> None:
+    from napari_ihmrf.results.change import volume_changes
+
+    for number, visit in enumerate(visits[1:], 2):
+        changes = volume_changes(visits[0], visit)
+        listed = ", ".join(f"{name} {change:+.2f}%" for name, change in changes.items())
+        print(f"Change from visit-1 to visit-{number}: {listed or 'n/a'}")

@@ -95,11 +95,11 @@ class SegmentationDock(QScrollArea):
     def segment(self) -> None:
         """Segment what the form asks for."""
         try:
-            request = self.form.request()
+            requests = self.form.requests()
         except InputError as error:
             self._say(str(error), True)
             return
-        self.results.segment(self.form.image.value, request)
+        self.results.segment(requests)
         self._begin("Starting")
 
     def hideEvent(self, event: QHideEvent | None) -> None:  # noqa: N802
@@ -151,6 +151,8 @@ class SegmentationDock(QScrollArea):
         panel.refit_asked.connect(self._refit)
         panel.isolated.connect(results.isolate)
         panel.lesions.chosen.connect(results.go_to)
+        panel.visits.chosen.connect(results.show_visit)
+        results.visits_fitted.connect(partial(panel.plots.setCurrentWidget, panel.visits))
         panel.renamed.connect(results.rename)
         panel.count_asked.connect(self._with_progress(results.step_to, "Labelling"))
         panel.merge_asked.connect(self._with_progress(results.merge, "Merging"))
@@ -196,7 +198,7 @@ class SegmentationDock(QScrollArea):
         shown = self.results.current
         self.panel.setVisible(shown is not None)
         if shown and shown.measured:
-            self.panel.describe(shown.measured)
+            self.panel.describe(shown)
 
     def _refit(self) -> None:
         mask = self.form.mask_choice.value
@@ -300,8 +302,8 @@ class SegmentationDock(QScrollArea):
             self._centre_on(layer)
         else:
             self._say(
-                f"'{image.name}' is still the image to segment. Tick '{layer.name}' as a channel, "
-                "or choose it as the image.",
+                f"'{image.name}' is still the image to segment. Tick '{layer.name}' as a channel "
+                "or a later visit, or choose it as the image.",
                 False,
             )
 

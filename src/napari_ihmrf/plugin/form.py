@@ -23,13 +23,14 @@ from napari_ihmrf.io.names import output_stem
 from napari_ihmrf.plugin.placement import DERIVED, Placement
 from napari_ihmrf.plugin.snapshot import Snapshot
 from napari_ihmrf.preprocess.subject import Subject, read_subject
-from napari_ihmrf.settings import Settings, parse_setting
+from napari_ihmrf.settings import Settings, check_longitudinal, parse_setting
 
 _MASKS = [
     ("automatic", "auto"), ("brain only", "brain"), ("whole head", "head"), ("every voxel", "none"),
 ]  # fmt: skip
 _PRIORS = [("if it is a brain", "auto"), ("always", "mni"), ("never", "none")]
 _VOLUME, _SLICE = "whole volume", "slice in view"
+_CHANNELS, _VISITS = "channels of this scan", "later visits of this person"
 _LABELS = {
     "n_segments": "segments",
     "max_segments": "at most",
@@ -117,16 +118,21 @@ class Form(QWidget):
             label="extent", choices=[_VOLUME, _SLICE], tooltip="A slice is segmented as a 2D image."
         )
         self.channels = widgets.Select(
-            label="channels",
+            label="with",
             choices=lambda _: [
                 each for each in self._layers(Image) if each[1] is not self.image.value
             ],
-            tooltip="Tick further images of the same subject, such as T2 or FLAIR, to use them "
-            "too.",
+            tooltip="Tick further images of the same subject, such as a FLAIR or a later visit.",
+        )
+        self.role = widgets.ComboBox(
+            label="as",
+            choices=[_CHANNELS, _VISITS],
+            tooltip="Channels give one set of labels. Visits are fitted together, get labels of "
+            "their own, and are compared with the image.",
         )
         self.channels.native.setSelectionMode(self.channels.native.SelectionMode.MultiSelection)
         self.channels.native.setItemDelegate(_TickedIfSelected(self))
-        self.channels.max_height = 54
+        self.channels.max_height = 42
         self.settings: widgets.Container[Any] = widgets.Container(
             widgets=[_setting_field(each) for each in fields(Settings)]
         )
@@ -137,7 +143,14 @@ class Form(QWidget):
             "intensity alone, and have no names.",
         )
         self._inputs: widgets.Container[Any] = widgets.Container(
-            widgets=[self.image, self.channels, self.mask_choice, self.priors, self.extent]
+            widgets=[
+                self.image,
+                self.channels,
+                self.role,
+                self.mask_choice,
+                self.priors,
+                self.extent,
+            ]
         )
         for container in self._inputs, self.settings:
             labels = container.native.findChildren(QLabel)
@@ -170,10 +183,25 @@ class Form(QWidget):
         for event in events.removed, events.renamed:
             event.connect(self._refresh)
         self.image.changed.connect(self._refresh_channels)
+        self.channels.changed.connect(self._show_role)
         self._refresh()
 
+    def requests(self) -> dict[Image, Request]:
+        """By layer: one for the image, and then one for each further visit."""
+        request, others = self.request(), self.channels.value
+        if not others or self.role.value == _CHANNELS:
+            return {self.image.value: request}
+        check_longitudinal(request.settings, [request.priors])
+        if request.shown_slice or isinstance(request.mask, Snapshot):
+            raise InputError(
+                "Visits are fitted as whole volumes, and a painted mask suits only one of them. "
+                f"Set the extent to '{_VOLUME}' and the mask to 'automatic'."
+            )
+        visits = zip([self.image.value, *others], [request.image, *request.channels], strict=True)
+        return {layer: replace(request, image=each, channels=[]) for layer, each in visits}
+
     def request(self) -> Request:
-        """What the fields ask for."""
+        """What the fields ask for, with any further images as channels."""
         image: Image | None = self.image.value
         if image is None:
             raise InputError(
@@ -228,6 +256,10 @@ class Form(QWidget):
     def _refresh_channels(self, *_: object) -> None:
         self.channels.reset_choices()
         self.channels.visible = bool(self.channels.choices)
+        self._show_role()
+
+    def _show_role(self, *_: object) -> None:
+        self.role.visible = bool(self.channels.value)
 
 
 def _setting_field(setting: Any) -> widgets.Widget:

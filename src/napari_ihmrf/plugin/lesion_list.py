@@ -19,7 +19,6 @@ class LesionList(QListWidget):
         self.setToolTip(
             f"The lesions of {SMALLEST_LESION_MM3:g} mm³ or more. Click one to go to it."
         )
-        self.setMinimumHeight(96)
         self.itemSelectionChanged.connect(self._choose)
         # After the user has scrolled away, a click on the current row goes back.
         self.clicked.connect(self._choose)

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import QSize, Qt, Signal
 from qtpy.QtGui import QColor, QIcon, QKeySequence, QPixmap, QShortcut
 from qtpy.QtWidgets import (
-    QAbstractItemView,
     QHBoxLayout,
-    QHeaderView,
     QLabel,
     QMenu,
     QPushButton,
@@ -24,7 +22,9 @@ from napari_ihmrf.plugin.anatomy_layers import ANATOMY_LAYERS
 from napari_ihmrf.plugin.extras_button import ExtrasButton
 from napari_ihmrf.plugin.lesion_list import LesionList
 from napari_ihmrf.plugin.plots import EvidencePlot, HistogramPlot
-from napari_ihmrf.plugin.shown import MAPS, Measured
+from napari_ihmrf.plugin.shown import MAPS, Shown
+from napari_ihmrf.plugin.tables import ROW_HEIGHT, CompactTable, figure_item
+from napari_ihmrf.plugin.visit_table import VisitTable
 from napari_ihmrf.settings import MOST_SEGMENTS
 from napari_ihmrf.table import (
     Segment,
@@ -37,7 +37,6 @@ from napari_ihmrf.table import (
 
 ALERT_STYLE = "border-left: 3px solid #d55e00; padding-left: 4px"
 _COLUMNS = ("name", "mL", "share", "mean", "SD")
-_ROW_HEIGHT = 22
 _MOST_ROWS = 6
 
 
@@ -70,6 +69,13 @@ def row_of(*widgets: QWidget) -> QHBoxLayout:
     for widget in widgets:
         layout.addWidget(widget)
     return layout
+
+
+class _Tabs(QTabWidget):
+    """Asks for little room. Its lists would otherwise push the buttons off a small screen."""
+
+    def sizeHint(self) -> QSize:  # noqa: N802
+        return self.minimumSizeHint()
 
 
 class ResultPanel(QWidget):
@@ -109,11 +115,13 @@ class ResultPanel(QWidget):
             "Corrected values by segment. The curves are the fitted pure classes."
         )
         self.evidence.setToolTip("The log evidence for each count, in nats below the best.")
-        self.plots = QTabWidget()
+        self.plots = _Tabs()
         self.plots.addTab(self.histogram, "Histogram")
         self.plots.addTab(self.evidence, "Evidence")
         self.lesions = LesionList()
         self.plots.addTab(self.lesions, "Lesions")
+        self.visits = VisitTable()
+        self.plots.addTab(self.visits, "Change")
         self.merge = button(
             "Merge", "Make one segment of the rows that you have Ctrl-clicked.", self._merge
         )
@@ -160,8 +168,10 @@ class ResultPanel(QWidget):
         layout.addLayout(row_of(refit, self.merge, maps, self.extras, save))
         layout.addLayout(row_of(*copies))
 
-    def describe(self, measured: Measured) -> None:
+    def describe(self, shown: Shown) -> None:
         """Show a result."""
+        measured = shown.measured
+        assert measured
         result = measured.result
         if [row.label for row in self._rows] != [row.label for row in result.table]:
             self.table.clearSelection()
@@ -182,34 +192,24 @@ class ResultPanel(QWidget):
             for column, item in enumerate(_items(row, unit)):
                 self.table.setItem(index, column, item)
         self.table.blockSignals(False)
-        self.table.setFixedHeight((min(len(self._rows), _MOST_ROWS) + 1) * _ROW_HEIGHT + 6)
+        self.table.setFixedHeight((min(len(self._rows), _MOST_ROWS) + 1) * ROW_HEIGHT + 6)
         self.histogram.histogram = measured.histogram
         self.histogram.colours = {row.label: row.colour for row in self._rows}
         self.lesions.describe(lesions := result.lesions)
         tab = self.plots.indexOf(self.lesions)
         self.plots.setTabText(tab, f"Lesions ({len(lesions)})")
         self.plots.setTabVisible(tab, bool(lesions))
+        self.visits.describe(shown)
+        self.plots.setTabVisible(self.plots.indexOf(self.visits), bool(shown.visits))
         self.evidence.evidence, self.evidence.shown = result.evidence, len(self._rows)
         self.plots.update()
         self._on_selection()
 
     def _make_table(self) -> QTableWidget:
-        table = QTableWidget(0, len(_COLUMNS))
-        table.setHorizontalHeaderLabels(_COLUMNS)
+        table = CompactTable(_COLUMNS)
         table.setToolTip(
             "Click a row to see it alone, and again to see all. Double-click a name to change it."
         )
-        table.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
-        table.setShowGrid(False)
-        rows, columns = table.verticalHeader(), table.horizontalHeader()
-        assert rows is not None
-        assert columns is not None
-        rows.hide()
-        rows.setMinimumSectionSize(_ROW_HEIGHT)
-        rows.setDefaultSectionSize(_ROW_HEIGHT)
-        columns.setFixedHeight(_ROW_HEIGHT)
-        columns.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        columns.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         table.cellClicked.connect(self._on_click)
         table.itemSelectionChanged.connect(self._on_selection)
         table.itemChanged.connect(
@@ -254,15 +254,10 @@ def _figure(value: float, digits: int) -> str:
 def _items(row: Segment, unit: VolumeUnit) -> list[QTableWidgetItem]:
     swatch = QPixmap(14, 14)
     swatch.fill(QColor(row.colour))
-    items = [QTableWidgetItem(QIcon(swatch), row.name)]
-    for text in (
+    figures = (
         _figure(row.volume_ml / unit.ml, 4),
         f"{row.share:.1%}",
         _figure(row.mean[0], 4),
         _figure(row.sd[0], 3),
-    ):
-        item = QTableWidgetItem(text)
-        item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
-        item.setTextAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        items.append(item)
-    return items
+    )
+    return [QTableWidgetItem(QIcon(swatch), row.name), *map(figure_item, figures)]

@@ -71,6 +71,11 @@ class Placement:
         return self.orientation.affine(self.volume)
 
     @property
+    def to_volume(self) -> FloatArray:
+        """From the layer's indices to the volume's."""
+        return np.asarray(np.linalg.solve(self.volume.affine, self.affine), float)
+
+    @property
     def initial_to_world(self) -> FloatArray:
         """The `Snapshot.to_world` of a new layer, before the user has moved it."""
         keywords, n_axes, to_world = self.layer_keywords(), len(self.volume.shape), np.eye(4)

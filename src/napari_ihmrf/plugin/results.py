@@ -1,6 +1,6 @@
 """What happens when the user acts: runs, previews and edits, and the layers that they make."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +12,7 @@ from napari.layers import Image, Labels, Layer
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QApplication
 
-from napari_ihmrf.arrays import BoolArray, LabelArray
+from napari_ihmrf.arrays import BoolArray, FloatArray, LabelArray
 from napari_ihmrf.errors import collecting_warnings
 from napari_ihmrf.io.grids import mask_on_grid
 from napari_ihmrf.plugin.anatomy_layers import NamedLabels
@@ -52,12 +52,15 @@ class Results(QObject):
     """`current` is another, or has been measured again."""
     reopened = Signal(object, object)
     """An `Opened` and its layer, which has become the current one."""
+    visits_fitted = Signal()
+    """`current` is the baseline of visits that have just been fitted together."""
 
     def __init__(self, viewer: Viewer, jobs: Jobs) -> None:
         super().__init__(jobs)
         self._viewer, self._jobs = viewer, jobs
         self._all: dict[Layer, Shown] = {}
-        self._run: _Run | None = None
+        self._runs: list[_Run] = []
+        """Those of the present job: one, or one for each visit."""
         self._painted: set[Shown] = set()
         self._measuring: Shown | None = None
         self.current: Shown | None = None
@@ -71,21 +74,46 @@ class Results(QObject):
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.layers.selection.events.active.connect(self._on_selected)
 
-    def segment(self, image: Image, request: Request) -> None:
-        """Start a run. It takes over the layer of an earlier one only if nothing would be lost."""
-        run = _Run(image, self._replaceable(image) if request.shown_slice is None else None)
+    def segment(self, requests: Mapping[Image, Request]) -> None:
+        """Start a run on one image, or on one person's visits.
 
-        def work(progress: ProgressCallback) -> Measured:
-            # It imports numba, so not on the GUI thread.
+        It takes over the layer of an earlier run only if nothing would be lost.
+        """
+        (image, request), *others = requests.items()
+        earlier = None if others or request.shown_slice else self._replaceable(image)
+        runs = [_Run(each, earlier) for each in requests]
+
+        def work(progress: ProgressCallback) -> list[Measured]:
+            # They import numba, so not on the GUI thread.
+            from napari_ihmrf.longitudinal import segment_visits
             from napari_ihmrf.segment import segment_subject
 
             # napari would import this on the GUI thread, for its first Labels layer.
             import_module("pandas")
+            subjects = []
             with reporting_to(progress):
-                subject, run.placement = request.read()
-            return Measured.of(segment_subject(subject, request.settings, progress))
+                for run, each in zip(runs, requests.values(), strict=True):
+                    subject, run.placement = each.read()
+                    subjects.append(subject)
+            if others:
+                return list(map(Measured.of, segment_visits(subjects, request.settings, progress)))
+            return [Measured.of(segment_subject(subjects[0], request.settings, progress))]
 
-        self._start(run, work, independent=True)
+        self._start(runs, work, independent=True)
+
+    def show_visit(self, number: int) -> None:
+        """Show one of the current result's visits alone, at the anatomy that is in view."""
+        before, dims = self._current(), self._viewer.dims
+        shown = before.visits[number]
+        if shown.layer not in self._all:
+            self._jobs.said.emit("That visit's labels have been removed.", False)
+            self.changed.emit()
+            return
+        middle, centre = list(dims.point), self._viewer.scene.camera.center
+        for axis, position in zip(dims.displayed[::-1], centre[::-1], strict=False):
+            middle[axis] = position
+        self._look_at(shown.same_anatomy(before, middle))
+        self._show_alone(shown)
 
     def add_reopened(self, opened: Opened, *, share_scan: bool = True) -> list[Layer]:
         """Add a saved result's layers, and return them."""
@@ -136,7 +164,7 @@ class Results(QObject):
         shown = self._current()
         result, run = shown.result, _Run(shown.image, shown if shown.is_replaceable else None)
         run.placement = shown.placement
-        self._start(run, lambda progress: Measured.of(result.with_n_segments(n_segments, progress)))
+        self._start([run], lambda report: [Measured.of(result.with_n_segments(n_segments, report))])
 
     def isolate(self, label: int) -> None:
         """Show one segment alone or, for 0, all."""
@@ -146,10 +174,8 @@ class Results(QObject):
 
     def go_to(self, indices: tuple[int, ...]) -> None:
         """Bring a voxel of the current result to the middle of the view."""
-        shown, dims = self._current(), self._viewer.dims
-        place = shown.layer.data_to_world(shown.placement.shown_indices(indices))
-        dims.set_point(range(-len(place), 0), place)
-        self._viewer.scene.camera.center = tuple(dims.point[axis] for axis in dims.displayed)
+        shown = self._current()
+        self._look_at(shown.layer.data_to_world(shown.placement.shown_indices(indices)))
 
     def rename(self, label: int, name: str) -> None:
         """Name a segment. An empty name, or one that another has, is refused."""
@@ -223,8 +249,19 @@ class Results(QObject):
                 clipboard.setText(text)
             self._jobs.said.emit(f"Copied:\n{text}", False)
 
-        result = self._current().result
-        self._jobs.start(lambda _: (as_python if kind == "Python" else as_command)(result), done)
+        shown, write = self._current(), as_python if kind == "Python" else as_command
+        results = [each.result for each in shown.visits or [shown]]
+        self._jobs.start(lambda _: write(*results), done)
+
+    def _look_at(self, place: Sequence[float] | FloatArray) -> None:
+        dims = self._viewer.dims
+        dims.set_point(range(-len(place), 0), list(place))
+        self._viewer.scene.camera.center = tuple(dims.point[axis] for axis in dims.displayed)
+
+    def _show_alone(self, visit: Shown) -> None:
+        for each in visit.visits:
+            each.image.visible = each.layer.visible = each is visit
+        self._viewer.layers.selection.active = visit.layer
 
     def _current(self) -> Shown:
         assert self.current
@@ -232,7 +269,7 @@ class Results(QObject):
 
     def _replaceable(self, image: Image) -> Shown | None:
         shown = self.current
-        if shown and shown.image is image and shown.is_replaceable:
+        if shown and shown.image is image and shown.is_replaceable and not shown.visits:
             same = all(
                 str(value) == str(same_place(image)[key])
                 for key, value in same_place(shown.layer).items()
@@ -248,12 +285,16 @@ class Results(QObject):
         self._jobs.start(lambda _: work(edited()), done)
 
     def _start(
-        self, run: _Run, work: Callable[[ProgressCallback], Measured], *, independent: bool = False
+        self,
+        runs: list[_Run],
+        work: Callable[[ProgressCallback], list[Measured]],
+        *,
+        independent: bool = False,
     ) -> None:
-        self._jobs.start(work, partial(self._finish, run), independent=independent)
-        self._run = run
-        if run.shown:
-            run.shown.layer.editable = False
+        self._jobs.start(work, partial(self._finish, runs), independent=independent)
+        self._runs = runs
+        if earlier := runs[0].shown:
+            earlier.layer.editable = False
 
     def _layer_for(self, run: _Run, labels: LabelArray) -> Shown:
         assert run.placement
@@ -276,13 +317,23 @@ class Results(QObject):
         self.take_over(event.value)
 
     def _preview(self, labels: LabelArray) -> None:
-        if run := self._run:
-            self._layer_for(run, labels).preview(labels)
+        # A preview does not say which of several visits it belongs to.
+        if len(self._runs) == 1:
+            self._layer_for(self._runs[0], labels).preview(labels)
 
-    def _finish(self, run: _Run, measured: Measured) -> None:
-        self.current = self._layer_for(run, measured.result.labels)
-        self.current.show(measured)
+    def _finish(self, runs: list[_Run], results: list[Measured]) -> None:
+        finished = []
+        for run, measured in zip(runs, results, strict=True):
+            finished.append(self._layer_for(run, measured.result.labels))
+            finished[-1].show(measured)
+        self.current = finished[0]
+        if len(finished) > 1:
+            for each in finished:
+                each.visits = finished
+            self._show_alone(self.current)
         self.changed.emit()
+        if len(finished) > 1:
+            self.visits_fitted.emit()
 
     def _on_cancelled(self) -> None:
         """Strokes that were being measured when another job began are measured after it."""
@@ -291,7 +342,8 @@ class Results(QObject):
 
     def _on_ended(self, succeeded: bool) -> None:
         """A run that fails or is cancelled leaves the viewer as it found it."""
-        run, self._run, self._measuring = self._run, None, None
+        # Only a run on one image has a layer before it ends.
+        run, self._runs, self._measuring = next(iter(self._runs), None), [], None
         if run and run.shown and not succeeded and run.shown.layer in self._all:
             if run.shown.measured:
                 run.shown.show(run.shown.measured)
@@ -329,8 +381,8 @@ class Results(QObject):
             self.changed.emit()
 
     def _on_removed(self, event: Any) -> None:
-        shown, run = self._all.pop(event.value, None), self._run
-        if run and (event.value is run.image or (shown and shown is run.shown)):
+        shown = self._all.pop(event.value, None)
+        if any(event.value is run.image or (shown and shown is run.shown) for run in self._runs):
             self._jobs.cancel()
             self._jobs.said.emit("The run was cancelled, because its layer was removed.", False)
         if shown:

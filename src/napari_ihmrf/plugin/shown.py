@@ -1,14 +1,15 @@
 """A segmentation on screen: its Labels layer, and the user's edits to it."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.layers import Labels, Layer
+from nibabel.affines import apply_affine
 
-from napari_ihmrf.arrays import Array, LabelArray
+from napari_ihmrf.arrays import Array, FloatArray, LabelArray
 from napari_ihmrf.io.orientation import display_range
 from napari_ihmrf.plugin.anatomy_layers import NamedLabels
 from napari_ihmrf.plugin.layers import LayerData, label_colormap, label_features
@@ -66,6 +67,8 @@ class Shown:
     """Those that the user has typed."""
     origin: SavedResult | None = None
     """The files that it was reopened from."""
+    visits: list["Shown"] = field(default_factory=list)
+    """The person's visits, if this is one of several that were fitted together."""
     _title: str | None = ""
     """The name that the layer was last given here. A reopened result's layer keeps its file's."""
     _merges: list[tuple["Segmentation", dict[int, str]]] = field(default_factory=list)
@@ -142,6 +145,20 @@ class Shown:
     def labels(self) -> Array:
         """What the layer holds now, on the source's grid."""
         return self.placement.restore(np.asarray(self.layer.data))
+
+    def same_anatomy(self, other: "Shown", place: Sequence[float]) -> FloatArray:
+        """Where a place in another visit lies in this one, both in the viewer's coordinates."""
+        ours, theirs = self.result.anatomy, other.result.anatomy
+        if not (ours and theirs):
+            return np.asarray(self.layer.extent.world.mean(axis=0))
+        to_ours = np.linalg.solve(
+            ours.to_atlas @ self.placement.to_volume, theirs.to_atlas @ other.placement.to_volume
+        )
+        indices = np.delete(other.layer.world_to_data(place), other.placement.singleton_axes)
+        found = apply_affine(to_ours, indices).tolist()
+        for axis in self.placement.singleton_axes:
+            found.insert(axis, 0)
+        return np.asarray(self.layer.data_to_world(found))
 
     def preview(self, labels: LabelArray) -> None:
         """Show the labels of a run that has not ended."""

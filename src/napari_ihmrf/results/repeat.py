@@ -21,21 +21,21 @@ if TYPE_CHECKING:
 _DEFAULTS = {"mask": "auto", "priors": "auto", **asdict(Settings())}
 
 
-def as_python(result: "Segmentation") -> str:
-    """A script that leaves the same labels in `result`."""
-    sources, keywords = _arguments(result)
+def as_python(result: "Segmentation", *later_visits: "Segmentation") -> str:
+    """A script that leaves the same labels in `result`, or those of all the visits in `results`."""
+    sources, keywords = _joint_arguments([result, *later_visits])
     arguments = [repr(sources[0] if len(sources) == 1 else sources)]
     arguments += [f"{name}={value!r}" for name, value in keywords.items()]
-    return (
-        "from napari_ihmrf import segment_volume\n\nresult = "
-        f"segment_volume({', '.join(arguments)})\n"
+    name, function = (
+        ("results", "segment_longitudinal") if later_visits else ("result", "segment_volume")
     )
+    return f"from napari_ihmrf import {function}\n\n{name} = {function}({', '.join(arguments)})\n"
 
 
-def as_command(result: "Segmentation") -> str:
+def as_command(result: "Segmentation", *later_visits: "Segmentation") -> str:
     """A command that writes the same labels in the folder `out`."""
-    sources, keywords = _arguments(result)
-    words = ["ihmrf", "segment", *sources, "-o", "out"]
+    sources, keywords = _joint_arguments([result, *later_visits])
+    words = ["ihmrf", "segment", *sources, "-o", "out", *["--longitudinal"] * bool(later_visits)]
     for name, value in keywords.items():
         option = "--" + name.replace("_", "-")
         values = value if isinstance(value, list) else [value]
@@ -48,12 +48,22 @@ def as_command(result: "Segmentation") -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def _arguments(result: "Segmentation") -> tuple[list[str], dict[str, Any]]:
+def _joint_arguments(visits: list["Segmentation"]) -> tuple[list[str], dict[str, Any]]:
+    """For one result, or for visits of one channel each, which have the first's keywords."""
+    # One series cannot name a different volume in each visit's folder.
+    has_series = len(visits) > 1 and any(each.subject.keywords["series"] for each in visits)
+    arguments = [_arguments(each, as_copy=has_series) for each in visits]
+    return [source for sources, _ in arguments for source in sources], arguments[0][1]
+
+
+def _arguments(result: "Segmentation", *, as_copy: bool) -> tuple[list[str], dict[str, Any]]:
     """What differs from the defaults. Inputs that came from no file are written to a new folder."""
     subject = result.subject
     keywords = subject.keywords | asdict(result.settings)
     sources = keywords.pop("source")
-    if IN_MEMORY in subject.paths:
+    if as_copy:
+        sources = [IN_MEMORY]
+    if IN_MEMORY in [*sources, *subject.paths]:
         folder = Path(tempfile.mkdtemp(prefix="ihmrf-inputs-"))
 
         def written(name: str, data: Array) -> str:

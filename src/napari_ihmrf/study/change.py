@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from napari_ihmrf.io.tsv import Cell
+from napari_ihmrf.results.change import percent_change
 from napari_ihmrf.study.scan import Scan
 
 _BASELINE, YEARS = "baseline", "years_from_baseline"
@@ -39,11 +40,6 @@ def change_cells(visits: Iterable[Visit]) -> dict[str, dict[str, Cell]]:
             years = times[index] - times[first] if times else None
             cells[visit.scan.stem] = _cells(person[first], visit, years)
     return cells
-
-
-def percent_change(before: float, after: float) -> float:
-    """Of their mean, so that swapping the two changes only the sign."""
-    return 200 * (after - before) / (after + before) if after + before else 0.0
 
 
 def describe_change(column: str) -> str | None:
