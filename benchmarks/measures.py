@@ -86,12 +86,13 @@ def skull() -> None:
         t1, flair = (_intracranial(simulation.scan(eighths, affine, c)) for c in ("T1", "FLAIR"))
         shrunk = _intracranial(simulation.scan(_shrunk(eighths, 0.98), affine, "T1", seed=1))
         _print(subject, true_ml, t1 / true_ml, flair / t1, shrunk / t1)
-    print("visit | T1 mL | FLAIR over T1")
+    print("visit | T1 mL | FLAIR over T1 | labelled share on T1 | on FLAIR")
     for t1_path in sorted([*DATA.glob("elderly/*T1.nii.gz"), *DATA.glob("clinical/ms*T1*.nii.gz")]):
         visit = t1_path.name.partition("T1")[0]
         for flair_path in t1_path.parent.glob(f"{visit}FL*.nii.gz"):
-            t1 = _intracranial(t1_path)
-            _print(visit, t1, _intracranial(flair_path) / t1)
+            totals = [segment_volume(path).totals_ml for path in (t1_path, flair_path)]
+            t1, flair = (each.get("intracranial", np.nan) for each in totals)
+            _print(visit, t1, flair / t1, totals[0]["total"] / t1, totals[1]["total"] / flair)
 
 
 def _intracranial(source: object) -> float:

@@ -152,6 +152,8 @@ def _visits(cohort: Cohort) -> list[str]:
         "Each visit was labelled on its own grid, with its own bias field and tissue intensities.",
         "Where the visits had one contrast, the differences between their bias fields and their "
         "tissues' mean intensities were estimated from the voxels that held one tissue in all.",
+        "Where they were also alike in voxel size and skull stripping, Gaussian noise was added "
+        "for the labelling until each had the noise of the noisiest.",
         "Change was measured from the first visit, in percent of the mean of the two volumes.",
     ]
 
