@@ -11,12 +11,15 @@ from napari_ihmrf import (
     Cancelled,
     InputError,
     load_segmentation,
+    load_volume,
     segment_longitudinal,
     segment_volume,
 )
 from napari_ihmrf.cli import main
 from napari_ihmrf.io.load import as_volume
 from napari_ihmrf.preprocess.visits import register_visits
+from napari_ihmrf.results.repeat import as_python
+from tests.dicom_files import write_series
 
 
 def moved(image, seed, degrees=10):
@@ -111,6 +114,18 @@ def test_what_cannot_be_fitted_together_is_refused_before_reading(sources, keywo
 def test_it_can_be_cancelled(visits):
     with pytest.raises(Cancelled):
         segment_longitudinal(visits, progress=lambda p: p.stage != "Aligning the visits")
+
+
+def test_the_copied_python_repeats_visits_from_different_dicom_series(patient, tmp_path):
+    image, folders = nib.load(patient.healthy), [tmp_path / "first", tmp_path / "second"]
+    for number, folder in enumerate(folders, 1):
+        write_series(folder, number * image.get_fdata(), image.affine, SeriesNumber=number)
+    visits = [load_volume(folder, series=n) for n, folder in enumerate(folders, 1)]
+    results = segment_longitudinal(visits)
+    exec(as_python(*results), names := {})
+    for again, result in zip(names["results"], results, strict=True):
+        assert again.method.n_visits == 2
+        assert again.totals_ml == pytest.approx(result.totals_ml, rel=0.001)
 
 
 def test_the_command_keeps_visits_of_one_name_apart_and_prints_their_change(

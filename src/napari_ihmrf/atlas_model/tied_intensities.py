@@ -1,10 +1,10 @@
 """Ties the tissues' means and the bias fields between one person's visits.
 
-An error of 1% of WM's intensity in the mean of CSF moves the brain's volume by 0.25%, and a fit
-errs by about half as much. A bias field also absorbs some of any atrophy. The differences between
-visits are known far better, from the voxels that hold one tissue in all of them. So each visit is
-corrected by how those voxels depart from the visits' average. It keeps a contrast and a field of
-its own.
+If the mean of CSF is wrong by 1% of WM's intensity, the brain's volume is wrong by 0.25%, and a
+single fit errs by about half as much. A bias field also absorbs some of any atrophy. The
+differences between visits can be measured far better, in the voxels that hold the same pure tissue
+in all of them. So each visit is corrected by how those voxels depart from the visits' average. It
+still has its own contrast and its own bias field.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from napari_ihmrf.atlas_model.scan import head_points, nearest_voxels
 from napari_ihmrf.model import hyperparameters as hyper
 
 _TISSUES = CSF, GM, WM
-# The six places beside one, and last the place itself.
+# The steps to a place's six neighbours, and last to the place itself.
 _NEIGHBOURS = np.vstack([np.eye(3), -np.eye(3), np.zeros(3)]).astype(np.float32)
 # Lets a field's correction fade where no pure place is near.
 _DAMPING = 0.05
@@ -76,7 +76,8 @@ def with_tied_intensities(heads: Sequence[HeadFit]) -> list[HeadFit]:
     for tissue, each in pure.items():
         # Classes that share a tissue's Gaussian, as all CSF does, move with it.
         is_tissue = (fitted == fitted[:, [tissue]]).all(axis=(0, 2))
-        # A fit keeps CSF near its most extreme voxels, which would understate every change.
+        # A single fit holds the mean of CSF near its most extreme voxels, which would understate
+        # every change. So that mean also moves by the residual that the visits have in common.
         common = each.average if tissue == CSF else 0
         tied[:, is_tissue] += ((each.offsets(log_fields) + common) * scales)[:, None]
     return list(map(_corrected_head, heads, tied, log_fields))
@@ -85,7 +86,7 @@ def with_tied_intensities(heads: Sequence[HeadFit]) -> list[HeadFit]:
 def _find_pure(
     heads: Sequence[HeadFit], places: SiteArray, means: FloatArray, scales: FloatArray
 ) -> _Pure:
-    """Places are chosen by the visits' average, which tells nothing of the differences from it.
+    """Places are chosen by the visits' average, so that the choice does not bias their differences.
 
     Their neighbours must be pure too, or a boundary that had moved would pass for a change of
     intensity.

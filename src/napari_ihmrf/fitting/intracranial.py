@@ -37,7 +37,10 @@ class Intracranial(NamedTuple):
 def measure_intracranial(
     head: HeadFit, voxel_ml: float, mask: BoolArray | None, executor: Executor
 ) -> Intracranial:
-    """`mask` is the head's `intracranial_mask`, if that is at hand."""
+    """Unless the skull is stripped or cut off.
+
+    `mask` is the head's `intracranial_mask`, if the caller has already computed it.
+    """
     if head.scan.is_stripped:
         return Intracranial(None, [])
     missing = _out_of_view(head, intracranial_mask(head) if mask is None else mask)
