@@ -1,5 +1,6 @@
 import nibabel as nib
 import numpy as np
+from scipy import ndimage
 
 from benchmarks.datasets import dice
 from napari_ihmrf import segment_volume
@@ -31,3 +32,15 @@ def test_a_missing_hemisphere_is_fluid_and_a_poor_fit(anatomy):
     result = segment_volume(anatomy.scan(truth=np.where(gone, 1, anatomy.truth)))
     assert np.mean(result.labels[gone] <= 1) > 0.9
     assert says(result, "fits this brain poorly")
+
+
+def test_ventricles_that_fill_much_of_the_brain_are_fluid_and_a_poor_fit(anatomy):
+    ventricles = (anatomy.truth == 1) & anatomy.ball((0, -15, 18), 35)
+    is_deep = 2 * ndimage.distance_transform_edt(anatomy.inside) > 16
+    ventricles = ndimage.binary_opening(ventricles)
+    fluid = is_deep & (2 * ndimage.distance_transform_edt(~ventricles) < 26)
+    assert 8 * fluid.sum() > 400_000
+    result = segment_volume(anatomy.scan(truth=np.where(fluid, 1, anatomy.truth)))
+    assert result.names == ["CSF", "GM", "WM"]
+    assert np.mean(result.labels[fluid] == 1) > 0.95
+    assert "fits this brain poorly" in result.problems[0]

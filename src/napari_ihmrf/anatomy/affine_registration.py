@@ -39,6 +39,7 @@ _SEARCH_STEP_MM, _MOST_CENTRES = 12, 1500
 # Below this height in the atlas lie the face and the neck, which vary too much to be matched.
 _FACE_MM = 53
 _LEAST_IN_VIEW = 0.3
+_VENTRICLES_REACH_MM = 20
 _SETTLED_MM, _MOST_FINAL_ROUNDS = 0.5, 8
 # Steps are lengthened on the blurred atlas, to get far, and shortened on the sharper one, where
 # they would overshoot to and fro.
@@ -278,10 +279,28 @@ def _gauss_newton_step(
 def _anatomy_score(thumbnail: Thumbnail, to_atlas: FloatArray) -> float:
     """The share of the variance within the brain that its tissues explain, and depth does not.
 
-    Any bright ball fits the atlas's outline. Only a brain has its ventricles and white matter.
+    Any bright ball fits the atlas's outline. Only a brain has its ventricles and white matter. No
+    affine fit can match hydrocephalus, so the brain is also scored without the ventricles' reach.
     """
+    return max(_explained_by_tissues(thumbnail, to_atlas, points) for points in _brain_points())
+
+
+@cache
+def _brain_points() -> tuple[SiteArray, SiteArray]:
+    """Throughout the brain; and those of them that even very large ventricles leave in place."""
+    from scipy.ndimage import distance_transform_edt  # slow to import
+
     points = _head_points(8000)
     points = points[atlas.depth().at(points)[:, 0] > 6]
+    maps, spacing = atlas.atlas_maps("coarse")
+    is_outside = maps[..., atlas.AtlasClass.VENTRICLES] < atlas.FULL / 2
+    distances = distance_transform_edt(is_outside, spacing)[
+        *np.rint(points.T / spacing).astype(int)
+    ]
+    return points, points[distances > _VENTRICLES_REACH_MM]
+
+
+def _explained_by_tissues(thumbnail: Thumbnail, to_atlas: FloatArray, points: SiteArray) -> float:
     values, _, in_view = thumbnail.at(points, to_atlas)
     if in_view.mean() < _LEAST_IN_VIEW or not np.ptp(values):
         return 0.0

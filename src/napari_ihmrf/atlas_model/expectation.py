@@ -50,6 +50,8 @@ class Expectation(NamedTuple):
     """The gradient of each voxel's log-likelihood in the deformation. The padding comes last."""
     padded_counts: FloatArray
     """The number of each class's voxels that lie in the padding."""
+    stray_csf: FloatArray
+    """The voxels that the prior's `stray_csf` accounts for: as seen, and as expected."""
 
 
 def update_labels(
@@ -65,7 +67,7 @@ def update_labels(
     by_class = np.eye(N_CLASSES, dtype=np.float32)[:, components.class_of]
     padded = spatial_prior.padded.astype(np.float32)[:, None]
 
-    def update_seen(span: slice) -> tuple[Statistics, FloatArray, Voxels, SiteArray]:
+    def update_seen(span: slice) -> tuple[Statistics, FloatArray, Voxels, SiteArray, SiteArray]:
         places = sample.places[span]
         deformed = spatial_prior.registration.deform(places)
         priors = spatial_prior.at(level, places, deformed)
@@ -92,7 +94,10 @@ def update_labels(
             after[N_NORMAL:].T,
             grey_matter / priors[atlas.BRAIN].sum(axis=0),
         )
-        return statistics, expected.sites, voxels, spatial_prior.gradient(level, deformed, slopes)
+        forces = spatial_prior.gradient(level, deformed, slopes)
+        csf = np.array([after[AtlasClass.OUTER_CSF], before[AtlasClass.OUTER_CSF]])
+        stray_csf = csf @ (spatial_prior.stray_prior(priors) / priors[AtlasClass.OUTER_CSF])
+        return statistics, expected.sites, voxels, forces, stray_csf
 
     def update_padding(span: slice) -> tuple[FloatArray, SiteArray]:
         places = sample.padding[span]
@@ -104,13 +109,14 @@ def update_labels(
 
     seen = executor.map(update_seen, chunks(len(sample.places), _CHUNK))
     padding = executor.map(update_padding, chunks(len(sample.padding), _CHUNK))
-    statistics, expected, voxels, forces = zip(*seen, strict=True)
+    statistics, expected, voxels, forces, stray_csf = zip(*seen, strict=True)
     return Expectation(
         Statistics(*(np.sum(each, axis=0) for each in zip(*statistics, strict=True))),
         np.sum(expected, axis=0),
         Voxels(*map(np.concatenate, zip(*voxels, strict=True))),
         np.concatenate([*forces, *(each for _, each in padding)]),
         sum((counts for counts, _ in padding), np.zeros(N_CLASSES)),
+        np.sum(stray_csf, axis=0, dtype=float),
     )
 
 

@@ -99,7 +99,12 @@ def update_model(
     if not scan.is_stripped:
         seen = np.bincount(components.class_of, components.counts, len(padded))
         padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
-    spatial_prior = SpatialPrior(registration, padded, atypical.coherence(sample, voxels))
+    # By iterative scaling, as for the classes' weights.
+    seen_stray, expected_stray = labels.stray_csf + 1
+    stray_csf = min(spatial_prior.stray_csf * seen_stray / expected_stray, 1.0)
+    spatial_prior = SpatialPrior(
+        registration, padded, stray_csf, atypical.coherence(sample, voxels)
+    )
     return HeadModel(spatial_prior, components, bias)
 
 

@@ -15,6 +15,8 @@ from napari_ihmrf.model import hyperparameters as hyper
 
 # Keeps a logarithm finite, but below the label update's `RULED_OUT` even when it is halved.
 _IMPOSSIBLE = np.float32(1e-20)
+# WM and the nuclei, whose place enlarged ventricles take.
+_DEEP = slice(AtlasClass.WHITE_MATTER, AtlasClass.BRAINSTEM)
 
 
 class SpatialPrior(NamedTuple):
@@ -23,6 +25,8 @@ class SpatialPrior(NamedTuple):
     registration: Registration
     padded: FloatArray
     """For each class, the probability that one of its voxels has been replaced by padding."""
+    stray_csf: float
+    """The further prior of CSF where the atlas has WM or nuclei. Hydrocephalus raises it."""
     atypical: Field | None = None
     """What the atypical class gains from atypical voxels nearby, before the deformation."""
     masses: Field | None = None
@@ -35,7 +39,7 @@ class SpatialPrior(NamedTuple):
         if is_stripped:
             padded[[AtlasClass.OUTER_CSF, GM]] = hyper.STRIPPED_CSF, 0.03
         padded[atlas.EXTRACRANIAL] = 0.999 if is_stripped else 0.1
-        return cls(Registration.from_affine(to_atlas), padded)
+        return cls(Registration.from_affine(to_atlas), padded, hyper.STRAY_TISSUE)
 
     def on_grid(self, spacing: float) -> Self:
         """With the deformation's nodes this far apart."""
@@ -50,12 +54,20 @@ class SpatialPrior(NamedTuple):
         grey += np.float32(hyper.VENTRICLE_LINING) * priors[AtlasClass.VENTRICLES]
         not_grey = np.maximum(1 - grey, 0)
         priors[ATYPICAL] *= not_grey ** np.float32(hyper.LESION_DEPTH)
+        priors[AtlasClass.OUTER_CSF] += self.stray_prior(priors)
         gain = self.atypical.at(places)[:, 0] if self.atypical else 0
         priors[ATYPICAL] += (gain + np.float32(hyper.ATYPICAL_ANYWHERE)) * brain
         if self.masses:
             priors[MASS] = priors[ATYPICAL] * self.masses.at(places)[:, 0]
             priors[ATYPICAL] -= priors[MASS]
         return np.asarray(np.maximum(priors, _IMPOSSIBLE, out=priors))
+
+    def stray_prior(self, priors: SiteArray) -> SiteArray:
+        """The part of the outer CSF's prior that is due to `stray_csf`.
+
+        That class has no mixtures with WM, which would take the place of the GM there.
+        """
+        return np.asarray(np.float32(self.stray_csf) * priors[_DEEP].sum(axis=0))
 
     def gradient(self, level: Level, deformed: SiteArray, weights: SiteArray) -> SiteArray:
         """A row for each place: the gradient in φ of the priors, summed with these weights."""

@@ -27,7 +27,8 @@ STAGES = (
 
 LEAST_BRAIN_SCORE = 0.018
 """The mutual information with the atlas, times the share of the variance within the brain that its
-tissues explain. Real scans give 0.04 or more, and other objects of a brain's shape 0.012 or less.
+tissues explain. Real scans give 0.04 or more, simulated ventricles of 560 mL 0.023, and other
+objects of a brain's shape 0.016 or less.
 """
 
 # The deformation.
