@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import datasets
 from benchmarks.accuracy import segment
-from benchmarks.datasets import Scan, tissue_dice
+from benchmarks.datasets import Scan, numbered_dice
 from napari_ihmrf import Settings
 from napari_ihmrf.model import intensity_hyperparameters as hyper
 from napari_ihmrf.model import observations, stick_breaking
@@ -25,7 +25,7 @@ from napari_ihmrf.phantoms import make_phantom
 
 # These act only on other inputs, or only once the count has been chosen.
 _AFTER_THE_COUNT = {
-    *("INDEPENDENT_FEATURES", "MOST_AXES", "MAP_STRENGTH", "MAP_FLOOR"),
+    *("MOST_AXES", "MAP_STRENGTH", "MAP_FLOOR"),
     *("MRF_TERM", "PUBLISHED_MRF_TERM", "REACH", "CONTACT"),
 }
 
@@ -79,7 +79,9 @@ def _counted(scans: list[Scan], settings: dict) -> str:
 
 def _scored(scans: list[Scan], settings: dict) -> str:
     results = [segment(scan, **settings) for scan in scans]
-    dice = np.mean([tissue_dice(r.labels, s) for r, s in zip(results, scans, strict=True)], axis=0)
+    dice = np.mean(
+        [numbered_dice(r.labels, s) for r, s in zip(results, scans, strict=True)], axis=0
+    )
     return f"{dice[1]:.3f} / {dice[2]:.3f} ({sum(r.n_segments == 3 for r in results)})"
 
 

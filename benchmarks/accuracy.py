@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks import datasets
-from benchmarks.datasets import Scan, lesion_dice, tissue_dice
+from benchmarks.datasets import Scan, lesion_dice, numbered_dice
 from napari_ihmrf import Segmentation, segment_volume
 from napari_ihmrf.phantoms import make_phantom
 from napari_ihmrf.resources import usable_cores
@@ -46,7 +46,7 @@ def tissues() -> None:
     for name, scans in sets.items():
         results = [segment(scan) for scan in scans]
         scores[name] = np.array(
-            [tissue_dice(r.labels, s) for r, s in zip(results, scans, strict=True)]
+            [numbered_dice(r.labels, s) for r, s in zip(results, scans, strict=True)]
         )
         line = f"{name:20} Dice {scores[name].mean(axis=0).round(3)} mean {scores[name].mean():.3f}"
         line += f" counts {''.join(str(result.n_segments) for result in results)}"
@@ -122,7 +122,7 @@ def published() -> None:
     scans = [scan.cropped() for scan in (datasets.brainweb(), *datasets.miccai())]
     for model, scan in itertools.product(("ihmrf", "dp-potts"), scans):
         result = segment(scan, model=model)
-        dice = tissue_dice(datasets.commonest_tissues(result.labels, scan), scan)
+        dice = numbered_dice(datasets.commonest_tissues(result.labels, scan), scan)
         print(
             f"{model:9}{scan.name:10} {result.n_segments} segments, Dice {dice.round(3)}, "
             f"{len(result.trace)} sweeps, converged: {result.converged}",

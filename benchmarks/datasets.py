@@ -44,7 +44,7 @@ def dice(found: np.ndarray, true: np.ndarray) -> float:
     return 2 * np.count_nonzero(found & true) / (np.count_nonzero(found) + np.count_nonzero(true))
 
 
-def tissue_dice(labels: np.ndarray, scan: Scan) -> np.ndarray:
+def numbered_dice(labels: np.ndarray, scan: Scan) -> np.ndarray:
     """Label k against tissue k, with no matching, so a wrong count costs what it should."""
     return np.array([dice(labels[scan.mask] == k, scan.truth[scan.mask] == k) for k in (1, 2, 3)])
 

@@ -38,7 +38,11 @@ def measure(python: Path | str, tool: str, scan: datasets.Scan) -> list[float] |
         result = np.load(target)
         if len(np.unique(result["labels"][scan.mask])) < 3:
             return None
-        return [*datasets.tissue_dice(result["labels"], scan), result["seconds"], result["peak_mb"]]
+        return [
+            *datasets.numbered_dice(result["labels"], scan),
+            result["seconds"],
+            result["peak_mb"],
+        ]
 
 
 def main() -> None:

@@ -198,4 +198,4 @@ def test_a_brain_is_segmented(model):
     result = accuracy.segment(scan, model=model)
     assert result.converged
     tissues = datasets.commonest_tissues(result.labels, scan)
-    assert np.all(datasets.tissue_dice(tissues, scan) > 0.85)
+    assert np.all(datasets.numbered_dice(tissues, scan) > 0.85)

@@ -140,16 +140,17 @@ class TestPublicScans:
         ]
         assert [result.n_segments for result in results] == [3] * 8
         dice = np.mean(
-            [datasets.tissue_dice(r.labels, s) for r, s in zip(results, scans, strict=True)], axis=0
+            [datasets.numbered_dice(r.labels, s) for r, s in zip(results, scans, strict=True)],
+            axis=0,
         )
         assert np.all(dice >= [0.70, 0.88, 0.87])
 
     def test_brainweb_with_and_without_a_field(self):
         scan = datasets.brainweb()
         plain, biased = accuracy.segment(scan), accuracy.segment(scan.biased(0))
-        dice = datasets.tissue_dice(plain.labels, scan)
+        dice = datasets.numbered_dice(plain.labels, scan)
         assert np.all(dice >= [0.925, 0.91, 0.92])
-        assert datasets.tissue_dice(biased.labels, scan) == pytest.approx(dice, abs=0.01)
+        assert datasets.numbered_dice(biased.labels, scan) == pytest.approx(dice, abs=0.01)
         volumes = [row.volume_ml for row in plain.table]
         assert volumes == pytest.approx(datasets.brainweb_volumes_ml(), rel=0.03)
 

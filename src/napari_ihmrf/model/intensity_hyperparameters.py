@@ -15,7 +15,7 @@ PRIOR_MEAN_WEIGHT = 0.01
 NOISE_TIE = 0.02
 """In the last fit, the prior that classes are equally noisy weighs as this share of the sites."""
 
-OUTLIER_SHARE = 1e-3
+OUTLIER_SHARE = 3e-3
 """This share of the voxels may lie anywhere in the range, so that they do not move the classes."""
 
 DETOUR = 0.05
@@ -24,15 +24,12 @@ longer: the two shorter mixtures then give the same values."""
 
 # The count
 
-INDEPENDENT_SITES = 4000
+INDEPENDENT_SITES = 3500
 """However large the image, its voxels count as this many in the evidence. A million would justify
 a class for any slight departure from a Gaussian."""
 
-INDEPENDENT_PATCHES = 600
-"""Likewise for patch means, which are so exact that they show slight shading."""
-
-INDEPENDENT_FEATURES = 500
-"""Likewise for colour and texture, which are pooled over many pixels."""
+INDEPENDENT_MEANS = 600
+"""Likewise for patch means, colour and texture. Pooling makes them exact enough to show shading."""
 
 SITES_PER_PATCH = 6
 """Patches overlap. In a small image, about this many sites make one independent mean."""
@@ -41,7 +38,7 @@ FIT_MULTIPLE = 10
 """Mixtures are fitted as if to this many times the independent sites. With fewer, variational Bayes
 prunes rare mixtures, and with more, the prior no longer steadies a class of a few sites."""
 
-BORDER_ROUGHNESS = 2.0
+BORDER_ROUGHNESS = 3.0
 """A site on a border says little about any one class. Its weight in the count halves at this many
 times the typical roughness."""
 

@@ -103,6 +103,29 @@ class Mixture:
         )
         return self
 
+    @property
+    def log_likelihood(self) -> float:
+        """The mean log density of a site, with no regard to its neighbours."""
+        return float(np.average(self.log_densities, weights=self.points.weights))
+
+    def coarsened_free_energy(self, n_sites: float) -> float:
+        """The free energy if the points counted as only this many sites (Miller and Dunson, 2019).
+
+        Each class then pays for itself, through the divergences of its stick and its Normal-Wishart
+        posterior from their priors.
+        """
+        power = n_sites / float(self.points.weights.sum())
+        mean, mean_weight, _, covariance = self.classes
+        coarsened = replace(
+            self,
+            points=self.points._replace(weights=self.points.weights * np.float32(power)),
+            classes=make_classes(mean, covariance, mean_weight * power),
+            prior=copy.deepcopy(self.prior),
+            counts=self.counts * power,
+        )
+        # The means and covariances are already fitted, so one update gives their new uncertainty.
+        return coarsened.fit(2, 0.0).free_energy
+
     def tied_prior(self) -> NormalWishart:
         """A copy of the classes' prior that holds firmly that they are equally noisy.
 

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import cached_property
 from operator import attrgetter
 from typing import Self
 
@@ -14,7 +15,7 @@ from napari_ihmrf.model.count import proposals
 from napari_ihmrf.model.count.blocks import Blocks, BlockSites
 from napari_ihmrf.model.count.histogram import Histogram
 from napari_ihmrf.model.count.mixture import Mixture
-from napari_ihmrf.model.count.selection import Candidate, ModelSelection, penalty, score
+from napari_ihmrf.model.count.selection import Candidate, ModelSelection, score
 from napari_ihmrf.model.gaussians import NormalWishart, update_prior_covariance
 from napari_ihmrf.model.inference import TOLERANCE, Classes, Inference, Variant
 from napari_ihmrf.model.kernels.executor import Executor
@@ -24,16 +25,22 @@ from napari_ihmrf.progress import checkpoint
 
 _TRIAL_ITERATIONS = 5
 _ITERATIONS = 30
-_likelihood = attrgetter("likelihood")
+_evidence = attrgetter("candidate.evidence")
 
 
 class BlockFit:
     """A mixture under the MRF, on blocks."""
 
     def __init__(
-        self, start: Mixture, blocks: Blocks, beta: float, *, fits_classes: bool = True
+        self,
+        start: Mixture,
+        histogram: Histogram,
+        blocks: Blocks,
+        beta: float,
+        *,
+        fits_classes: bool = True,
     ) -> None:
-        self.blocks, self._mixture = blocks, copy.deepcopy(start)
+        self._histogram, self._blocks, self._mixture = histogram, blocks, copy.deepcopy(start)
         self.fits_classes = fits_classes
         self._sites = BlockSites(blocks, start.states, start.counts)
         noise = start.points.noise
@@ -75,57 +82,53 @@ class BlockFit:
                 break
         return self
 
-    def mixture(self) -> Mixture:
-        """The present classes and their sizes, with their free energy on the histogram."""
+    @cached_property
+    def candidate(self) -> Candidate:
+        """The classes once they have been fitted, and their evidence."""
         if self.fits_classes:
             self._mixture.counts = self._inference.counts
             self._mixture.fit(1, 0.0)
-        return self._mixture
+        n_blocks = hyper.MRF_SHARE * self._histogram.independent_sites
+        candidate = score(self._mixture, self._histogram, n_blocks, self.likelihood)
+        return replace(candidate, correlation=self.residuals[0], is_tied=self.fits_classes)
 
-    def residual_correlation(self) -> tuple[float, int]:
-        """See `BlockSites`."""
+    @cached_property
+    def residuals(self) -> tuple[float, int]:
+        """Likewise, their `BlockSites.residual_correlation`."""
         mean, probe = self._mixture.classes.mean, self._inference.last.probe
         return self._sites.residual_correlation(mean, probe)
 
     def best_move(self, starts: list[Mixture], executor: Executor) -> "BlockFit":
         """Try each start briefly, and fit the most promising in full."""
-        trials = executor.map(
-            lambda start: BlockFit(start, self.blocks, self.beta).run(_TRIAL_ITERATIONS), starts
-        )
-        return max(trials, key=_likelihood).run()
+        fits = (BlockFit(start, self._histogram, self._blocks, self.beta) for start in starts)
+        trials = executor.map(lambda fit: fit.run(_TRIAL_ITERATIONS), fits)
+        return max(trials, key=attrgetter("likelihood")).run()
 
 
-def _first_fit(mixture: Mixture, blocks: Blocks) -> BlockFit:
-    return BlockFit(mixture, blocks, 2 * hyper.MRF_TERM / blocks.degree, fits_classes=False).run()
+def _first_fit(mixture: Mixture, histogram: Histogram, blocks: Blocks) -> BlockFit:
+    beta = 2 * hyper.MRF_TERM / blocks.degree
+    return BlockFit(mixture, histogram, blocks, beta, fits_classes=False).run()
 
 
 def _birth(fit: BlockFit, executor: Executor) -> BlockFit:
     """Split the class whose neighbours are most alike, or start afresh with one class more."""
-    mixture = fit.mixture()
+    mixture = fit.candidate.mixture
     starts = [
-        proposals.split(mixture, fit.residual_correlation()[1]),
+        proposals.split(mixture, fit.residuals[1]),
         proposals.equal_classes(mixture.points, len(mixture) + 1),
     ]
     return fit.best_move(starts, executor)
 
 
-def _grow(
-    first: BlockFit, histogram: Histogram, max_classes: int, executor: Executor
-) -> list[BlockFit]:
-    """Add classes until the residuals are independent, or the likelihood stops paying for them."""
+def _grow(first: BlockFit, max_classes: int, executor: Executor) -> list[BlockFit]:
+    """Add classes until the residuals are independent, or the evidence stops rising."""
     fits = [first]
     while (
-        len(fits[-1]) < min(max_classes, len(_best(fits, histogram)) + hyper.PATIENCE)
-        and fits[-1].residual_correlation()[0] > hyper.WHITE_CORRELATION
+        len(fits[-1]) < min(max_classes, len(max(fits, key=_evidence)) + hyper.PATIENCE)
+        and fits[-1].candidate.correlation > hyper.WHITE_CORRELATION
     ):
         fits.append(_birth(fits[-1], executor))
     return fits
-
-
-def _best(fits: list[BlockFit], histogram: Histogram) -> BlockFit:
-    """By the blocks alone."""
-    n_blocks = hyper.MRF_SHARE * histogram.independent_sites
-    return max(fits, key=lambda fit: n_blocks * fit.likelihood - penalty(len(fit), histogram))
 
 
 def search_under_mrf(
@@ -136,37 +139,32 @@ def search_under_mrf(
     There are none if every set of classes leaves neighbours' residuals correlated. The values then
     vary smoothly, and the MRF would reward cutting each class into ever finer bands.
     """
-    histogram, first = selection.histogram, _first_fit(selection.best.mixture, blocks)
+    histogram = selection.histogram
+    first = _first_fit(selection.best.mixture, histogram, blocks)
     fits = [first]
-    if first.residual_correlation()[0] > hyper.WHITE_CORRELATION:
+    if first.candidate.correlation > hyper.WHITE_CORRELATION:
         # Mixtures would absorb the classes that noise hides, so the moves do without them.
-        start, points = first.mixture(), histogram.points._replace(has_mixtures=False)
+        start, points = first.candidate.mixture, histogram.points._replace(has_mixtures=False)
         pure = Mixture.start(points, start.classes.mean, start.classes.covariance, start.sizes)
-        fits += _grow(first.best_move([pure], executor), histogram, max_classes, executor)
-    if min(fit.residual_correlation()[0] for fit in fits) > hyper.MOST_CORRELATION:
+        fits += _grow(first.best_move([pure], executor), max_classes, executor)
+    if min(fit.candidate.correlation for fit in fits) > hyper.MOST_CORRELATION:
         return []
 
-    def judged(fit: BlockFit) -> Candidate:
-        n_blocks = hyper.MRF_SHARE * histogram.independent_sites
-        candidate = score(fit.mixture(), histogram, n_blocks, fit.likelihood)
-        correlation = fit.residual_correlation()[0]
-        return replace(candidate, correlation=correlation, is_tied=fit.fits_classes)
-
     # A late birth may only have mended a poor early one.
-    best = max(fits, key=lambda fit: judged(fit).evidence)
+    best = max(fits, key=_evidence)
     while len(best) > len(first):
-        fits.append(best.best_move(proposals.deaths(best.mixture()), executor))
-        if judged(fits[-1]).evidence < judged(best).evidence:
+        fits.append(best.best_move(proposals.deaths(best.candidate.mixture), executor))
+        if _evidence(fits[-1]) < _evidence(best):
             break
         best = fits[-1]
     others = [each.mixture for each in selection.candidates if each is not selection.best]
-    fits += executor.map(lambda mixture: _first_fit(mixture, blocks), others)
-    return list(map(judged, fits))
+    fits += executor.map(lambda mixture: _first_fit(mixture, histogram, blocks), others)
+    return [fit.candidate for fit in fits]
 
 
 def spatial_classes(
     histogram: Histogram, blocks: Blocks, max_classes: int, executor: Executor
 ) -> FloatArray:
-    """The means of as many classes as help the neighbours to predict a site, bands included."""
-    first = _first_fit(proposals.single_class(histogram.points).fit(2, 0.0), blocks)
-    return _best(_grow(first, histogram, max_classes, executor), histogram).mixture().classes.mean
+    """The means of as many classes as the evidence favours under the MRF, bands included."""
+    first = _first_fit(proposals.single_class(histogram.points).fit(2, 0.0), histogram, blocks)
+    return max(_grow(first, max_classes, executor), key=_evidence).candidate.mixture.classes.mean

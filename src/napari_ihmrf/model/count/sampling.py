@@ -46,7 +46,7 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
     is_smooth = np.count_nonzero(bends > 0) <= hyper.FEWEST_TURNS * np.count_nonzero(bends)
     independent = hyper.INDEPENDENT_SITES
     if image.are_features:
-        independent, weights = hyper.INDEPENDENT_FEATURES, np.ones_like(weights)
+        independent, weights = hyper.INDEPENDENT_MEANS, np.ones_like(weights)
         if isinstance(image.graph, Lattice):
             # Two textures blend over several pixels, and not along a straight line.
             weights = _discount(gradient, hyper.BORDER_ROUGHNESS * np.median(gradient))
@@ -80,7 +80,7 @@ def sample_patches(
     # The mean of a patch that is mostly outside the mask is noisier than the rest of its class.
     weights = _discount(roughness, hyper.BORDER_ROUGHNESS * typical) * coverage**4
     independent = min(
-        hyper.INDEPENDENT_PATCHES, len(graph) * float(weights.mean()) / hyper.SITES_PER_PATCH
+        hyper.INDEPENDENT_MEANS, len(graph) * float(weights.mean()) / hyper.SITES_PER_PATCH
     )
     noise = np.sqrt(np.average(np.square(image.cells[:, cells] - means), axis=1, weights=weights))
     return singles._replace(

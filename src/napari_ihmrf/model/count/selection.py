@@ -106,16 +106,10 @@ class ModelSelection:
 def score(
     mixture: Mixture, histogram: Histogram, n_blocks: float = 0.0, block_likelihood: float = 0.0
 ) -> Candidate:
-    """The coarsened evidence. Of the independent sites, `n_blocks` are judged given neighbours."""
-    alone = mixture.free_energy / mixture.points.weights.sum()
-    evidence = (histogram.independent_sites - n_blocks) * alone + n_blocks * block_likelihood
-    return Candidate(mixture, histogram, float(evidence - penalty(len(mixture), histogram)))
-
-
-def penalty(n_classes: int, histogram: Histogram) -> float:
-    """As in BIC: a class has a mean, a spread, a weight and a weight of mixtures."""
-    n_parameters = n_classes * (len(histogram.points.values) + 3)
-    return float(n_parameters / 2 * np.log1p(histogram.independent_sites))
+    """The coarsened free energy, with what their neighbours add for `n_blocks` of its sites."""
+    evidence = mixture.coarsened_free_energy(histogram.independent_sites)
+    evidence += n_blocks * (block_likelihood - mixture.log_likelihood)
+    return Candidate(mixture, histogram, evidence)
 
 
 def select_models(
