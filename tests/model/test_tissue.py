@@ -19,7 +19,7 @@ def test_varied_phantoms_are_counted_and_labelled(seed):
         assert np.mean((result.labels == phantom.labels)[phantom.labels > 0]) > 0.97
 
 
-@pytest.mark.parametrize("seed", [1, 7, 12, 72])
+@pytest.mark.parametrize("seed", [7, 12, 62, 72])
 def test_the_mrf_finds_thin_classes_that_no_histogram_shows(seed):
     recipe = datasets.fine_recipe(seed)
     scan = datasets.fine_phantom(**recipe)
