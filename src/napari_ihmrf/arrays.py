@@ -44,6 +44,15 @@ def chunks(length: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, length, size)]
 
 
+def at_voxels(image: Array, indices: IntArray) -> Array:
+    """image[*indices.T]. From contiguous memory, a flat index is several times quicker."""
+    if not image.flags.forc:
+        return np.asarray(image[*indices.T])
+    steps = np.array(image.strides) // image.itemsize
+    flat = sum(axis * step for axis, step in zip(indices.T, steps, strict=True))
+    return np.asarray(image.ravel("K").take(flat))
+
+
 def copy_by_slabs(target: Array, source: Array) -> None:
     """target[...] = source. Between opposite layouts, it is several times quicker."""
     for slab in slabs(source.shape):

@@ -7,7 +7,7 @@ positions, sizes and orientations are scored, and the best are refined by Gauss-
 import itertools
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
@@ -126,13 +126,12 @@ def _register(
 
     # A head is of the usual size and anywhere in view, or else it fills the foreground.
     heads = [(_TYPICAL_SIZE, _possible_centres(thumbnail)), (_INSIDE_HEAD * size, centroid)]
-    hypotheses = [
+    head, stripped = executor.run(
         partial(best_of, heads, is_stripped=False),
         partial(best_of, [(_BRAIN_TO_SKULL * size, centroid)], is_stripped=True),
-    ]
-    head, stripped = executor.map(lambda register: register(), hypotheses)
+    )
     # A stripped brain also fits as a head with a black scalp, but a head never fits as stripped.
-    return stripped if stripped.anatomy > 0.6 * head.anatomy else head
+    return cast(AffineFit, stripped if stripped.anatomy > 0.6 * head.anatomy else head)
 
 
 @cache

@@ -11,14 +11,13 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from nibabel.affines import apply_affine
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import Level
 from napari_ihmrf.anatomy.deformation import Registration
-from napari_ihmrf.anatomy.fields import Field, grid_points, sum_at_nodes, transform
+from napari_ihmrf.anatomy.fields import Field, grid_points, nearest_voxels, sum_at_nodes, transform
 from napari_ihmrf.anatomy.folds import unfolded
-from napari_ihmrf.arrays import BoolArray, FloatArray, LabelArray, SiteArray, chunks
+from napari_ihmrf.arrays import BoolArray, FloatArray, LabelArray, SiteArray, at_voxels, chunks
 from napari_ihmrf.model.kernels.executor import start_executor
 
 
@@ -90,10 +89,8 @@ def register_to_labels(
 def _sample(tissues: LabelArray, to_atlas: FloatArray, mm: float) -> tuple[SiteArray, SiteArray]:
     """The places of some voxels whose tissue is known, and that tissue's coordinates."""
     points, is_deep = _sample_points(mm)
-    indices = np.rint(apply_affine(np.linalg.inv(to_atlas), points)).astype(np.intp)
-    in_view = np.all((indices >= 0) & (indices < tissues.shape), axis=1)
-    indices = indices[in_view]
-    found = tissues[*indices.T]
+    indices, in_view = nearest_voxels(points, to_atlas, tissues.shape)
+    found = at_voxels(tissues, indices)
     is_known = (found != Tissue.OTHER) & ((found != Tissue.UNLABELLED) | ~is_deep[in_view])
     return transform(to_atlas, indices[is_known]), _TISSUE_COORDINATES[found[is_known]]
 

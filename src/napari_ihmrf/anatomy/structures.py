@@ -15,7 +15,8 @@ from napari_ihmrf.anatomy.atlas import AtlasClass, Level
 from napari_ihmrf.anatomy.deformation import Registration
 from napari_ihmrf.anatomy.fields import EXTENT_MM, N_MAPS, Field
 from napari_ihmrf.anatomy.label_registration import COARSE_STAGES, Stage, Tissue, register_to_labels
-from napari_ihmrf.arrays import FloatArray, LabelArray, bounding_box, slabs
+from napari_ihmrf.arrays import FloatArray, LabelArray, SiteArray, bounding_box, slabs
+from napari_ihmrf.model.kernels.compiled import kernel
 from napari_ihmrf.model.kernels.executor import start_executor
 
 # A softer atlas lets the putamen and the amygdala spread into the cortex beside them.
@@ -81,19 +82,35 @@ def label_structures(
 ) -> LabelArray:
     """From an image of `Tissue`s. Atypical tissue other than lesions is in no structure."""
     structures, likeliest = np.zeros_like(tissues), _likeliest_structures()
+    numbers = _RIGHT if sided else np.arange(256, dtype=np.uint8)
 
     def label(block: tuple[slice, ...]) -> None:
-        indices = np.nonzero(tissues[block])
-        voxels = np.transpose([i + part.start for i, part in zip(indices, block, strict=True)])
+        # Transposed, so that the first axis is the fastest, as it is in memory.
+        found = tissues[block].T
+        inside = found > 0
+        corner = np.array([part.start for part in block], np.float32)
+        voxels = np.stack(np.nonzero(inside)[::-1], axis=1, dtype=np.float32) + corner
         points = registration.deform(registration.place(voxels))
-        x, y, z = np.rint(points.clip(0, EXTENT_MM.astype(np.float32))).astype(np.intp).T
-        found = likeliest[tissues[block][indices], _MIDLINE_MM - np.abs(x - _MIDLINE_MM), y, z]
-        is_right = sided & (points[:, 0] > _MIDLINE_MM)
-        structures[block][indices] = np.where(is_right, _RIGHT[found], found)
+        structures[block].T[inside] = _look_up(likeliest, numbers, found[inside], points)
 
     with start_executor(threads) as executor:
         executor.map(label, _blocks(tissues))
     return structures
+
+
+@kernel
+def _look_up(
+    likeliest: LabelArray, right_numbers: LabelArray, tissues: LabelArray, points: SiteArray
+) -> LabelArray:
+    """The structure at the millimetre of the atlas that is nearest to each point."""
+    found = np.empty_like(tissues)
+    _, _, ny, nz = likeliest.shape
+    for i in range(len(points)):
+        x = max(_MIDLINE_MM - abs(round(points[i, 0]) - _MIDLINE_MM), 0)
+        y, z = min(max(round(points[i, 1]), 0), ny - 1), min(max(round(points[i, 2]), 0), nz - 1)
+        left = likeliest[tissues[i], x, y, z]
+        found[i] = right_numbers[left] if points[i, 0] > _MIDLINE_MM else left
+    return found
 
 
 def _blocks(image: LabelArray) -> Iterator[tuple[slice, ...]]:

@@ -7,8 +7,8 @@ import numpy as np
 from nibabel.affines import from_matvec, voxel_sizes
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.anatomy.fields import transform
-from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray
+from napari_ihmrf.anatomy.fields import nearest_voxels, transform
+from napari_ihmrf.arrays import Array, BoolArray, FloatArray, SiteArray, at_voxels
 
 SIZES = (0.33, 2.5)
 """Of a head against the atlas: wide enough for an infant, or an array with no voxel size given."""
@@ -26,10 +26,8 @@ class Thumbnail(NamedTuple):
 
     def at(self, points: SiteArray, to_atlas: FloatArray) -> tuple[SiteArray, SiteArray, BoolArray]:
         """The nearest voxels' values and centres in mm, for the points that are in view."""
-        indices = np.rint(transform(np.linalg.inv(to_atlas @ self.affine), points)).astype(int)
-        in_view = np.all((indices >= 0) & (indices < self.values.shape), axis=1)
-        indices = indices[in_view]
-        return self.values[*indices.T], transform(self.affine, indices), in_view
+        indices, in_view = nearest_voxels(points, to_atlas @ self.affine, self.values.shape)
+        return at_voxels(self.values, indices), transform(self.affine, indices), in_view
 
 
 def make_thumbnail(channel: Array, content: BoolArray, affine: FloatArray) -> Thumbnail | None:

@@ -87,12 +87,15 @@ class BiasField(NamedTuple):
         for c, row in enumerate(coefficients):
             held = np.flatnonzero(sums[:, 1, c])
             gradient, weights = sums[held, :, c].T / sums[held, 1, c].sum()
-            mean = weights @ basis[held, 1:]
-            design = basis[held, 1:] - mean
-            gram = design.T * weights @ design
+            terms = basis.take(held, axis=0)
+            mean, total = (weights @ terms)[1:], (gradient @ terms)[1:]
+            terms *= np.sqrt(weights)[:, None]
+            # Both are those of the terms less their means.
+            gram = (terms.T @ terms)[1:, 1:] - np.outer(mean, mean)
+            slope = total - gradient.sum() * mean
             strength = row[1:] @ gram @ row[1:] / hyper.BIAS_SCALE**2
             penalty = hyper.BIAS_PENALTY * (degrees[1:] / 2) ** 2 / (1 + strength**2)
-            step = np.linalg.solve(gram + np.diag(penalty), gradient @ design - penalty * row[1:])
+            step = np.linalg.solve(gram + np.diag(penalty), slope - penalty * row[1:])
             # A little short, which averages the noise of successive samples.
             step *= 0.8
             row += np.append(-step @ mean, step)
@@ -106,4 +109,4 @@ def _basis() -> tuple[FloatArray, IntArray]:
     along = legvander(scaled, hyper.BIAS_DEGREE)
     powers = itertools.product(range(hyper.BIAS_DEGREE + 1), repeat=3)
     terms = np.array(sorted((each for each in powers if sum(each) <= hyper.BIAS_DEGREE), key=sum))
-    return along[:, range(3), terms].prod(axis=-1), terms.sum(axis=1)
+    return np.ascontiguousarray(along[:, range(3), terms].prod(axis=-1)), terms.sum(axis=1)

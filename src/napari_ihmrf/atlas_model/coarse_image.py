@@ -7,7 +7,10 @@ import numpy as np
 from nibabel.affines import voxel_sizes
 
 from napari_ihmrf.anatomy.fields import EXTENT_MM, transform
-from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray
+from napari_ihmrf.arrays import FloatArray, IntArray, SiteArray, chunks
+from napari_ihmrf.model.kernels.executor import SERIAL, Executor
+
+_PLANES = 8
 
 
 class CoarseImage(NamedTuple):
@@ -23,19 +26,31 @@ class CoarseImage(NamedTuple):
         to_atlas: FloatArray,
         block: tuple[slice, ...],
         mm: float,
+        executor: Executor = SERIAL,
     ) -> Self:
         """Evaluate a function of rows of places in the atlas, about this far apart in a block."""
         steps = np.maximum(np.rint(mm / voxel_sizes(to_atlas)), 1).astype(int)
         indices = [np.arange(s.start, s.stop + n - 1, n) for s, n in zip(block, steps, strict=True)]
-        crossings = np.stack(np.meshgrid(*indices, indexing="ij", copy=False), -1, dtype=np.float32)
-        values = function(transform(to_atlas, crossings.reshape(-1, 3)))
-        return cls(values.reshape(crossings.shape[:3]), indices)
+
+        def at_planes(span: slice) -> SiteArray:
+            axes = np.meshgrid(indices[0][span], *indices[1:], indexing="ij", copy=False)
+            crossings = np.stack(axes, -1, dtype=np.float32)
+            return function(transform(to_atlas, crossings.reshape(-1, 3))).reshape(axes[0].shape)
+
+        return cls(
+            np.concatenate(executor.map(at_planes, chunks(len(indices[0]), _PLANES))), indices
+        )
 
     def at(self, block: tuple[slice, ...]) -> SiteArray:
         """At every voxel of a block, by linear interpolation, and with the first axis fastest."""
         x, y, z = (_interpolation_weights(*each) for each in zip(self.indices, block, strict=True))
-        planes = y @ self.values.T.copy() @ x.T
-        return np.asarray(z @ planes.reshape(len(planes), -1)).reshape(-1, *planes.shape[1:]).T
+        used = np.flatnonzero(z.any(axis=0))
+        planes = y @ self.values.T[used].copy() @ x.T
+        return (
+            np.asarray(z[:, used] @ planes.reshape(len(planes), -1))
+            .reshape(-1, *planes.shape[1:])
+            .T
+        )
 
 
 def atlas_bounds(to_atlas: FloatArray, shape: tuple[int, ...]) -> tuple[slice, ...]:

@@ -1,17 +1,19 @@
 """The variational loop: labels, components, bias field and deformation, each updated in turn."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.anatomy.deformation import Registration
-from napari_ihmrf.arrays import FloatArray, SiteArray
+from napari_ihmrf.anatomy.fields import Field
+from napari_ihmrf.arrays import FloatArray, chunks
 from napari_ihmrf.atlas_model import atypical
 from napari_ihmrf.atlas_model.bias_field import BiasField
 from napari_ihmrf.atlas_model.classes import WM
 from napari_ihmrf.atlas_model.components import Components
-from napari_ihmrf.atlas_model.expectation import Expectation, Voxels, update_labels
+from napari_ihmrf.atlas_model.expectation import Expectation, update_labels
 from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample, ventricle_sample
 from napari_ihmrf.atlas_model.spatial_prior import SpatialPrior
 from napari_ihmrf.atlas_model.start import first_components
@@ -19,6 +21,8 @@ from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.progress import report
 from napari_ihmrf.settings import Settings
+
+_CHUNK = 8192
 
 
 class HeadModel(NamedTuple):
@@ -40,56 +44,98 @@ class HeadFit(NamedTuple):
     """For each atypical component, in nats beyond its penalty."""
 
 
-def fit_head(scan: Scan, to_atlas: FloatArray, settings: Settings, executor: Executor) -> HeadFit:
-    """Start from an affine registration, and iterate on ever denser samples of the voxels."""
-    rng = np.random.default_rng(settings.seed)
-    sample = draw_sample(scan, to_atlas, hyper.STAGES[-1].sample_mm, rng, executor)
-    model, trace = start_model(scan, sample, to_atlas, settings), []
-    for stage in hyper.STAGES:
-        model = model._replace(spatial_prior=model.spatial_prior.on_grid(stage.node_mm))
-        for iteration in range(stage.n_iterations):
-            report("Fitting the atlas", 0.7)
+def fit_heads(
+    scans: Sequence[Scan], affines: Sequence[FloatArray], settings: Settings, executor: Executor
+) -> list[HeadFit]:
+    """Start from each scan's affine registration, and iterate on ever denser samples of the voxels.
+
+    There is one scan, or else one for each of a person's visits. Visits share the deformation.
+    """
+    # Equal generators sample every visit at the same places, so the error of sampling cancels.
+    generators = [np.random.default_rng(settings.seed) for _ in scans]
+
+    def draw(stage: hyper.Stage) -> list[Sample]:
+        visits = zip(scans, affines, generators, strict=True)
+        return [draw_sample(scan, to, stage.sample_mm, rng, executor) for scan, to, rng in visits]
+
+    starts = zip(scans, draw(hyper.STAGES[-1]), affines, strict=True)
+    models = [_start_model(*each, settings, executor) for each in starts]
+    schedule = [(stage, i) for stage in hyper.STAGES for i in range(stage.n_iterations)]
+    upcoming, traces = draw(hyper.STAGES[0]), []
+    for step, (stage, iteration) in enumerate(schedule, 1):
+        report("Fitting the atlas", 0.7)
+        if not iteration:
+            models = [_on_grid(model, stage.node_mm) for model in models]
+        samples = upcoming
+        labels = [
+            update_labels(sample, stage.atlas_level, *model, executor)
+            for sample, model in zip(samples, models, strict=True)
+        ]
+        traces.append([float(each.voxels.log_likelihoods.mean(dtype=float)) for each in labels])
+        visits = zip(models, scans, samples, labels, strict=True)
+        displacement, *models, upcoming = executor.run(
+            partial(_updated_displacement, models, samples, labels),
+            *(partial(_updated_model, *each, stage, iteration, settings) for each in visits),
             # A new sample each time, so that the noise of one is not fitted, but averaged away.
-            sample = draw_sample(scan, to_atlas, stage.sample_mm, rng, executor)
-            labels = update_labels(sample, stage.atlas_level, *model, executor)
-            registration = model.spatial_prior.registration
-            registration = registration.updated(sum_forces(model, sample, labels), sample.voxel_mm3)
-            model = update_model(model, registration, scan, sample, labels, settings)
-            model = after_moves(model, sample, labels.voxels, stage, iteration)
-            trace.append(float(labels.voxels.log_likelihoods.mean(dtype=float)))
-    model, evidence = with_masses_apart(model, sample, labels.voxels)
-    return HeadFit(scan, model, trace, evidence)
+            partial(draw, schedule[step][0]) if step < len(schedule) else list,
+        )
+        models = [_with_displacement(model, displacement) for model in models]
+    return list(map(_finished, scans, models, samples, labels, np.transpose(traces).tolist()))
 
 
-def start_model(scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings) -> HeadModel:
+def _start_model(
+    scan: Scan, sample: Sample, to_atlas: FloatArray, settings: Settings, executor: Executor
+) -> HeadModel:
     """What the affine registration alone suggests."""
     ventricles = ventricle_sample(scan, to_atlas)
     places = np.vstack([sample.places, ventricles.places])
     values = np.hstack([sample.values, ventricles.values])
-    priors = atlas.class_probabilities("medium", places)
-    bias = BiasField.flat(len(scan.channels))
+    parts = executor.map(
+        lambda span: atlas.class_probabilities("medium", places[span]).T.copy(),
+        chunks(len(places), _CHUNK),
+    )
+    priors, bias = np.hstack(parts), BiasField.flat(len(scan.channels))
     if settings.bias_field is not False:
-        in_wm = priors[:, WM] > 0.6
+        in_wm = priors[WM] > 0.6
         bias = BiasField.from_white_matter(places[in_wm], values[:, in_wm])
-    components = first_components(values / bias.at(places), priors, scan.rounding)
+    components = first_components(values / bias.at(places), priors, scan.rounding, executor)
     return HeadModel(SpatialPrior.start(to_atlas, is_stripped=scan.is_stripped), components, bias)
 
 
-def sum_forces(model: HeadModel, sample: Sample, labels: Expectation) -> SiteArray:
-    """What the update of the deformation needs from one label update."""
-    places = np.vstack([sample.places, sample.padding])
-    return model.spatial_prior.registration.force_sums(places, labels.forces)
+def _on_grid(model: HeadModel, node_mm: float) -> HeadModel:
+    return _with_displacement(model, model.spatial_prior.registration.on_grid(node_mm).displacement)
 
 
-def update_model(
+def _with_displacement(model: HeadModel, displacement: Field) -> HeadModel:
+    registration = model.spatial_prior.registration._replace(displacement=displacement)
+    return model._replace(spatial_prior=model.spatial_prior._replace(registration=registration))
+
+
+def _updated_displacement(
+    models: list[HeadModel], samples: list[Sample], labels: list[Expectation]
+) -> Field:
+    """Visits show one anatomy, so together they count as one scan against the deformation's prior.
+
+    Summed, they would give a person with more visits a softer atlas.
+    """
+    registration = models[0].spatial_prior.registration
+    sums = [
+        registration.force_sums(np.vstack([sample.places, sample.padding]), each.forces)
+        for sample, each in zip(samples, labels, strict=True)
+    ]
+    return registration.updated(np.mean(sums, axis=0), samples[0].voxel_mm3).displacement
+
+
+def _updated_model(
     model: HeadModel,
-    registration: Registration,
     scan: Scan,
     sample: Sample,
     labels: Expectation,
+    stage: hyper.Stage,
+    iteration: int,
     settings: Settings,
 ) -> HeadModel:
-    """Every other part of the model, from the label update that gave this registration."""
+    """Every part of the model but the deformation."""
     (spatial_prior, components, bias), voxels = model, labels.voxels
     components = components.updated(labels.statistics, labels.expected)
     if settings.bias_field is not False:
@@ -101,28 +147,24 @@ def update_model(
         padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
     # By iterative scaling, as for the classes' weights.
     seen_stray, expected_stray = labels.stray_csf + 1
-    stray_csf = min(spatial_prior.stray_csf * seen_stray / expected_stray, 1.0)
-    spatial_prior = SpatialPrior(
-        registration, padded, stray_csf, atypical.coherence(sample, voxels)
+    spatial_prior = spatial_prior._replace(
+        padded=padded,
+        stray_csf=min(spatial_prior.stray_csf * seen_stray / expected_stray, 1.0),
+        atypical=atypical.coherence(sample, voxels),
     )
+    # A new component has two iterations to find its voxels before it is judged.
+    if iteration % 2 == 0 and stage is not hyper.STAGES[-1]:
+        is_first = stage is hyper.STAGES[0] and iteration == 0
+        components = atypical.after_moves(components, sample, voxels, is_first=is_first)
     return HeadModel(spatial_prior, components, bias)
 
 
-def after_moves(
-    model: HeadModel, sample: Sample, voxels: Voxels, stage: hyper.Stage, iteration: int
-) -> HeadModel:
-    """With the deaths and births of atypical components, if this iteration has any."""
-    # A new component has two iterations to find its voxels before it is judged.
-    if iteration % 2 or stage is hyper.STAGES[-1]:
-        return model
-    is_first = stage is hyper.STAGES[0] and iteration == 0
-    components = atypical.after_moves(model.components, sample, voxels, is_first=is_first)
-    return model._replace(components=components)
-
-
-def with_masses_apart(
-    model: HeadModel, sample: Sample, voxels: Voxels
-) -> tuple[HeadModel, FloatArray]:
-    """With masses told from WM lesions; and the evidence for each atypical component."""
-    components, masses, evidence = atypical.with_masses_apart(model.components, sample, voxels)
-    return HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias), evidence
+def _finished(
+    scan: Scan, model: HeadModel, sample: Sample, labels: Expectation, trace: list[float]
+) -> HeadFit:
+    """With masses told from WM lesions."""
+    components, masses, evidence = atypical.with_masses_apart(
+        model.components, sample, labels.voxels
+    )
+    model = HeadModel(model.spatial_prior._replace(masses=masses), components, model.bias)
+    return HeadFit(scan, model, trace, evidence)

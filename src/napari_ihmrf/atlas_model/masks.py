@@ -3,15 +3,17 @@
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.arrays import BoolArray, SiteArray, bounding_box, largest_piece
+from napari_ihmrf.arrays import BoolArray, SiteArray, bounding_box, chunks, largest_piece
 from napari_ihmrf.atlas_model.coarse_image import CoarseImage, atlas_bounds
 from napari_ihmrf.atlas_model.loop import HeadFit
+from napari_ihmrf.model.kernels.executor import Executor
 
 # The most that air has of the brain's intensity.
 _AIR = 0.15
+_PLANES = 16
 
 
-def intracranial_mask(head: HeadFit) -> BoolArray:
+def intracranial_mask(head: HeadFit, executor: Executor) -> BoolArray:
     """All that the deformed atlas puts inside the skull. A stripped scan keeps its own mask."""
     from scipy import ndimage  # slow to import
 
@@ -24,7 +26,14 @@ def intracranial_mask(head: HeadFit) -> BoolArray:
 
     bounds = atlas_bounds(registration.affine, scan.content.shape)
     mask = np.zeros(scan.content.shape, np.bool_, order="F")
-    mask[bounds] = CoarseImage.of(probability, registration.affine, bounds, 2.5).at(bounds) > 0.5
+    inside = CoarseImage.of(probability, registration.affine, bounds, 2.5, executor)
+
+    def fill(planes: slice) -> None:
+        z = range(bounds[2].start, bounds[2].stop)[planes]
+        block = *bounds[:2], slice(z.start, z.stop)
+        mask[block] = inside.at(block) > 0.5
+
+    executor.map(fill, chunks(bounds[2].stop - bounds[2].start, _PLANES))
     box = bounding_box(mask)
     padding = mask[box] & ~scan.content[box]
     if padding.any():

@@ -7,10 +7,11 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas, tissues
 from napari_ihmrf.anatomy.atlas import AtlasClass
+from napari_ihmrf.anatomy.fields import nearest_voxels
 from napari_ihmrf.arrays import IntArray
 from napari_ihmrf.atlas_model.classes import GM, TISSUE_OF_CLASS, WM
 from napari_ihmrf.atlas_model.loop import HeadFit
-from napari_ihmrf.atlas_model.scan import head_points, nearest_voxels
+from napari_ihmrf.atlas_model.scan import head_points
 
 # The limits lie outside what sound fits give: docs/brain.md has the figures.
 _RULED_OUT, _MOST_UNEXPECTED = 0.02, 0.025

@@ -8,13 +8,13 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import AtlasClass
-from napari_ihmrf.anatomy.fields import grid_points, transform
+from napari_ihmrf.anatomy.fields import grid_points, nearest_voxels, transform
 from napari_ihmrf.arrays import (
     Array,
     BoolArray,
     FloatArray,
-    IntArray,
     SiteArray,
+    at_voxels,
     chunks,
     largest_piece,
 )
@@ -144,8 +144,8 @@ def _read(
 ) -> tuple[SiteArray, SiteArray, SiteArray]:
     """The places and values of the nearest voxels, and the places of those in the padding."""
     indices = nearest_voxels(points, to_atlas, scan.content.shape)[0]
-    values = scan.standardise([channel[*indices.T] for channel in scan.channels])
-    is_seen = scan.content[*indices.T] & ~np.isnan(values[0])
+    values = scan.standardise([at_voxels(channel, indices) for channel in scan.channels])
+    is_seen = at_voxels(scan.content, indices) & ~np.isnan(values[0])
     places = transform(to_atlas, indices)
     return places.compress(is_seen, 0), values.compress(is_seen, 1), places.compress(~is_seen, 0)
 
@@ -162,17 +162,6 @@ def head_points(mm: float, reach_mm: float = _REACH_MM) -> SiteArray:
     """The nodes of a grid that lie in the atlas's brain, skull or scalp."""
     points = grid_points(mm)
     return points[atlas.depth().at(points)[:, 0] > -reach_mm]
-
-
-def nearest_voxels(
-    points: SiteArray, to_atlas: FloatArray, shape: tuple[int, ...]
-) -> tuple[IntArray, BoolArray]:
-    """Rows of indices for those of the points that are in view, and which points those are."""
-    indices = np.rint(transform(np.linalg.inv(to_atlas), points)).astype(np.int64)
-    in_view = np.all(
-        [(axis >= 0) & (axis < n) for axis, n in zip(indices.T, shape, strict=True)], 0
-    )
-    return indices.compress(in_view, 0), in_view
 
 
 def _zero_point(darkest: FloatArray, brightest: FloatArray, padding: FloatArray) -> FloatArray:

@@ -41,10 +41,6 @@ class SpatialPrior(NamedTuple):
         padded[atlas.EXTRACRANIAL] = 0.999 if is_stripped else 0.1
         return cls(Registration.from_affine(to_atlas), padded, hyper.STRAY_TISSUE)
 
-    def on_grid(self, spacing: float) -> Self:
-        """With the deformation's nodes this far apart."""
-        return self._replace(registration=self.registration.on_grid(spacing))
-
     def at(self, level: Level, places: SiteArray, deformed: SiteArray) -> SiteArray:
         """A row for each class, and a column for each place. It is not normalised."""
         priors = _class_matrix().T @ atlas.atlas_maps(level).at(deformed).T
@@ -72,8 +68,8 @@ class SpatialPrior(NamedTuple):
     def gradient(self, level: Level, deformed: SiteArray, weights: SiteArray) -> SiteArray:
         """A row for each place: the gradient in φ of the priors, summed with these weights."""
         # Where atypical tissue is expected must not move the atlas.
-        by_map = weights[:ATYPICAL].T @ (_class_matrix().T[:ATYPICAL] * np.float32(atlas.FULL))
-        return atlas.atlas_maps(level).weighted_gradient(deformed, by_map) / np.float32(atlas.FULL)
+        by_map = weights[:ATYPICAL].T @ _class_matrix().T[:ATYPICAL]
+        return atlas.atlas_maps(level).weighted_gradient(deformed, by_map)
 
 
 @cache

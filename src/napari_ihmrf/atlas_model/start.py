@@ -8,6 +8,7 @@ from napari_ihmrf.atlas_model.classes import CSF, GM, N_CLASSES, NORMAL_COMPONEN
 from napari_ihmrf.atlas_model.components import Components, with_shared_gaussians
 from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model.gaussians import Noise, make_classes
+from napari_ihmrf.model.kernels.executor import Executor
 
 # A quantile is read from at most this many voxels.
 _VOXELS = 16000
@@ -16,11 +17,14 @@ _EXTRACRANIAL_SD, _LEAST_SD = 0.2, 0.01
 _IQR_PER_SD = 1.35
 
 
-def first_components(values: SiteArray, priors: SiteArray, rounding: FloatArray) -> Components:
-    """`values` has a row for each channel, and `priors` a row for each voxel."""
+def first_components(
+    values: SiteArray, priors: SiteArray, rounding: FloatArray, executor: Executor
+) -> Components:
+    """`values` has a row for each channel, and `priors` a row for each of the atlas's classes."""
 
     def quantile(atlas_class: int, share: float, among: BoolArray | bool = True) -> FloatArray:
-        return _weighted_quantile(values, priors[:, atlas_class] ** 3 * among, share)
+        prior = priors[atlas_class]
+        return _weighted_quantile(values, prior * prior * prior * among, share)
 
     # Small ventricles fill little of the atlas's, so pure CSF lies at one end of what is there.
     low, high = quantile(CSF, hyper.PUREST_CSF), quantile(CSF, 1 - hyper.PUREST_CSF)
@@ -33,7 +37,10 @@ def first_components(values: SiteArray, priors: SiteArray, rounding: FloatArray)
 
     class_of = np.array([each for each, _ in NORMAL_COMPONENTS])
     means = np.array(
-        [quantile(t, share, is_solid | (t >= AtlasClass.SKULL)) for t, share in NORMAL_COMPONENTS]
+        executor.map(
+            lambda each: quantile(*each, is_solid | (each[0] >= AtlasClass.SKULL)),
+            NORMAL_COMPONENTS,
+        )
     )
     means[CSF], means[AtlasClass.OUTER_CSF] = csf, (3 * csf + grey) / 4
     spread = (quantile(WM, 0.75, is_solid) - quantile(WM, 0.25, is_solid)) / _IQR_PER_SD

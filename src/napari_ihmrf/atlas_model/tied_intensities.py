@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
-from napari_ihmrf.anatomy.fields import Field, sum_at_nodes
+from napari_ihmrf.anatomy.fields import Field, nearest_voxels, sum_at_nodes
 from napari_ihmrf.arrays import FloatArray, SiteArray
 from napari_ihmrf.atlas_model.classes import CSF, GM, N_NORMAL, WM
 from napari_ihmrf.atlas_model.loop import HeadFit, HeadModel
-from napari_ihmrf.atlas_model.scan import head_points, nearest_voxels
+from napari_ihmrf.atlas_model.scan import head_points
 from napari_ihmrf.model import hyperparameters as hyper
 
 _TISSUES = CSF, GM, WM

@@ -5,7 +5,7 @@ from nibabel.affines import rescale_affine
 
 from napari_ihmrf.anatomy.affine_registration import find_brain
 from napari_ihmrf.arrays import BoolArray, FloatArray
-from napari_ihmrf.atlas_model.loop import HeadFit, fit_head
+from napari_ihmrf.atlas_model.loop import HeadFit, fit_heads
 from napari_ihmrf.atlas_model.masks import head_mask, intracranial_mask
 from napari_ihmrf.atlas_model.scan import describe_scan
 from napari_ihmrf.errors import InputError
@@ -52,12 +52,12 @@ def fit_anatomy(subject: Subject, settings: Settings, executor: Executor) -> Hea
     return head
 
 
-def voxels_to_label(subject: Subject, head: HeadFit) -> BoolArray:
+def voxels_to_label(subject: Subject, head: HeadFit, executor: Executor) -> BoolArray:
     """The mask that was asked for, now that the anatomy is known."""
     mask = subject.keywords["mask"]
     if mask not in ("auto", "brain", "head"):
         return subject.mask
-    region = head_mask(head) if mask == "head" else intracranial_mask(head)
+    region = head_mask(head) if mask == "head" else intracranial_mask(head, executor)
     if (place := subject.keywords["only_slice"]) is not None:
         region = region & one_slice(region.shape, place)
     check_not_empty(region)
@@ -89,6 +89,5 @@ def _find_and_fit(
     to_atlas = locate_brain(subject, content, executor)
     if to_atlas is None:
         return None
-    return fit_head(
-        describe_scan(subject.channels, content, to_atlas), to_atlas, settings, executor
-    )
+    scan = describe_scan(subject.channels, content, to_atlas)
+    return fit_heads([scan], [to_atlas], settings, executor)[0]

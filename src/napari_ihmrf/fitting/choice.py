@@ -28,7 +28,7 @@ def fit_labels(
     """By the atlas model if it has found a brain and is wanted, and otherwise by intensity."""
     if head is None:
         return fit_by_intensity(subject, settings, executor)
-    mask, priors = voxels_to_label(subject, head), subject.keywords["priors"]
+    mask, priors = voxels_to_label(subject, head, executor), subject.keywords["priors"]
     refit = partial(_refit, subject, head, settings)
     by_atlas = labels_by_atlas(subject, settings)
     is_extracted = subject.keywords["mask"] in ("auto", "brain") and not head.scan.is_stripped

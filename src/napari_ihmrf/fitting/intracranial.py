@@ -6,11 +6,12 @@ import numpy as np
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.deformation import Registration
+from napari_ihmrf.anatomy.fields import nearest_voxels
 from napari_ihmrf.arrays import BoolArray, SiteArray
 from napari_ihmrf.atlas_model.expectation import update_labels
 from napari_ihmrf.atlas_model.loop import HeadFit
 from napari_ihmrf.atlas_model.masks import intracranial_mask
-from napari_ihmrf.atlas_model.scan import draw_sample, head_points, nearest_voxels
+from napari_ihmrf.atlas_model.scan import draw_sample, head_points
 from napari_ihmrf.model.kernels.executor import Executor
 
 # Up to this share may lie out of view, as the base of the skull often does in an axial stack.
@@ -43,7 +44,7 @@ def measure_intracranial(
     """
     if head.scan.is_stripped:
         return Intracranial(None, [])
-    missing = _out_of_view(head, intracranial_mask(head) if mask is None else mask)
+    missing = _out_of_view(head, intracranial_mask(head, executor) if mask is None else mask)
     if missing > _MOST_OUT_OF_VIEW:
         problem = (
             f"The skull is cut off: about {missing:.0%} of the space inside it is out of view, so "
@@ -72,7 +73,9 @@ def _fit_skull(head: HeadFit, executor: Executor) -> Registration:
     """
     spatial_prior, components, bias = head.model
     registration = spatial_prior.registration
-    sample = draw_sample(head.scan, registration.affine, _SAMPLE_MM, np.random.default_rng(0))
+    sample = draw_sample(
+        head.scan, registration.affine, _SAMPLE_MM, np.random.default_rng(0), executor
+    )
     outside = np.flatnonzero(atlas.depth().at(registration.deform(sample.places))[:, 0] < 0)
     sample = sample._replace(places=sample.places[outside], values=sample.values.take(outside, 1))
     places = np.vstack([sample.places, sample.padding])

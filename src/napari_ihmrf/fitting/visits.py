@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.arrays import BoolArray, FloatArray
-from napari_ihmrf.atlas_model.loop import HeadFit
+from napari_ihmrf.atlas_model.loop import HeadFit, fit_heads
 from napari_ihmrf.atlas_model.matched_noise import with_matched_noise
 from napari_ihmrf.atlas_model.scan import describe_scan
 from napari_ihmrf.atlas_model.tied_intensities import have_same_contrast, with_tied_intensities
-from napari_ihmrf.atlas_model.visits import fit_heads
 from napari_ihmrf.fitting.anatomy import content_of, fit_anatomy, is_volume, locate_brain
 from napari_ihmrf.fitting.choice import fit_labels
 from napari_ihmrf.fitting.intracranial import measure_intracranial

@@ -89,7 +89,8 @@ class LabelledBrain:
     @cached_property
     def structures_ml(self) -> dict[str, float]:
         """By name."""
-        counts = np.bincount(self.structures[self.structures > 0], minlength=256)
+        flat = self.structures.ravel("K")
+        counts = np.bincount(flat[flat > 0], minlength=256)
         voxel_ml = self.grid.voxel_ml
         return {name: int(counts[n]) * voxel_ml for n, name in self.structure_names.items()}
 

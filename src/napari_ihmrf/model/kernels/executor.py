@@ -63,6 +63,10 @@ class Executor:
                 wait_for(helper)
         return results
 
+    def run(self, *jobs: Callable[[], Any]) -> list[Any]:
+        """Call functions that do not depend on each other, and return their results."""
+        return self.map(lambda job: job(), jobs)
+
 
 SERIAL = Executor()
 """For work that has one thread."""

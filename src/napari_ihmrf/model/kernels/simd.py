@@ -24,10 +24,13 @@ def aligned_zeros(n_rows: int, length: int) -> SiteArray:
     return room[start : start + n_rows * length].reshape(n_rows, length)
 
 
-def _fmuladd(builder: Any, name: str, arguments: Any) -> Any:
-    signature = ir.FunctionType(arguments[0].type, [arguments[0].type] * 3)
+def multiply_add(builder: Any, *terms: Any) -> Any:
+    """LLVM's instruction for a b + c, of floats or of vectors of `LANES`."""
+    kind = terms[0].type
+    name = f"v{LANES}f32" if isinstance(kind, ir.VectorType) else "f32"
+    signature = ir.FunctionType(kind, [kind] * 3)
     function = builder.module.declare_intrinsic(f"llvm.fmuladd.{name}", fnty=signature)
-    return builder.call(function, arguments)
+    return builder.call(function, terms)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -35,7 +38,7 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a b + c as one instruction. Without `fastmath`, numba makes it two."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return _fmuladd(builder, "f32", arguments)
+        return multiply_add(builder, *arguments)
 
     return numba.float32(numba.float32, numba.float32, numba.float32), generate
 
@@ -61,9 +64,7 @@ def add_products(_: Any, lanes: Any, a: Any, b: Any) -> Any:
             for half, total in enumerate(totals):
                 step = builder.add(builder.mul(loop.index, index(2)), index(half))
                 terms = [builder.load(builder.gep(each, [step]), align=4) for each in factors]
-                builder.store(
-                    _fmuladd(builder, f"v{LANES}f32", [*terms, builder.load(total)]), total
-                )
+                builder.store(multiply_add(builder, *terms, builder.load(total)), total)
         both = builder.fadd(*map(builder.load, totals))
         builder.store(builder.fadd(builder.load(target, align=4), both), target, align=4)
 
