@@ -25,7 +25,7 @@ from napari_ihmrf.phantoms import make_phantom
 
 # These act only on other inputs, or only once the count has been chosen.
 _AFTER_THE_COUNT = {
-    *("MOST_AXES", "MAP_STRENGTH", "MAP_FLOOR"),
+    *("MOST_AXES", "MAP_FLOOR"),
     *("MRF_TERM", "PUBLISHED_MRF_TERM", "REACH", "CONTACT"),
 }
 

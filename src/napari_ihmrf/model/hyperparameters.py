@@ -123,7 +123,7 @@ MASS_SHARE_IN_GM = 0.25
 NEIGHBOUR_NATS = 6.0
 """β times the total weight of a voxel's neighbours, at 1 mm. It falls with the voxel size."""
 ATLAS_WEIGHT = 0.5
-"""The atlas also acts through the neighbours' posteriors, so its direct weight is halved."""
+"""The atlas, or a user's maps, also act through the neighbours, so the direct weight is halved."""
 MRF_MIXTURE_WEIGHT = 0.5
 """The weight of each pair's partial volumes. The neighbours now say where the borders are."""
 SETTLED = 0.01

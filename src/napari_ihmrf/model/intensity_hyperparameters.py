@@ -24,11 +24,11 @@ longer: the two shorter mixtures then give the same values."""
 
 # The count
 
-INDEPENDENT_SITES = 3500
+INDEPENDENT_SITES = 4000
 """However large the image, its voxels count as this many in the evidence. A million would justify
 a class for any slight departure from a Gaussian."""
 
-INDEPENDENT_MEANS = 600
+INDEPENDENT_MEANS = 800
 """Likewise for patch means, colour and texture. Pooling makes them exact enough to show shading."""
 
 SITES_PER_PATCH = 6
@@ -38,9 +38,12 @@ FIT_MULTIPLE = 10
 """Mixtures are fitted as if to this many times the independent sites. With fewer, variational Bayes
 prunes rare mixtures, and with more, the prior no longer steadies a class of a few sites."""
 
-BORDER_ROUGHNESS = 3.0
-"""A site on a border says little about any one class. Its weight in the count halves at this many
-times the typical roughness."""
+BORDER_RAMP = 3.5
+"""A site on a border says little about any one class. Its weight in the count halves where it lies
+on a ramp whose squared slope is this many times the typical one."""
+
+BORDER_ROUGHNESS = 2.0
+"""Likewise for a patch or a feature, at this many times the typical difference from those beside."""
 
 MRF_SHARE = 0.375
 """This share of the independent sites is judged given its neighbours. With one channel, a class
@@ -91,9 +94,6 @@ the broadest class."""
 
 CONTACT = 0.003
 """Segments that share this much of the smaller one's neighbourhoods touch, and so gain mixtures."""
-
-MAP_STRENGTH = 0.5
-"""Prior maps also act through the neighbours, so their direct weight is halved."""
 
 MAP_FLOOR = 0.05
 """No map rules a segment out: this share of each segment's weight is the same everywhere."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from napari_ihmrf.arrays import IntArray, SiteArray
 from napari_ihmrf.model import intensity_hyperparameters as hyper
+from napari_ihmrf.model.hyperparameters import ATLAS_WEIGHT
 
 _ITERATIONS = 30
 
@@ -23,5 +24,5 @@ def local_log_weights(maps: SiteArray, sites: IntArray, beliefs: SiteArray) -> S
     overall = beliefs.mean(axis=1, keepdims=True) + 1e-6
     log_weights = np.log((table / overall) @ maps + np.float32(hyper.MAP_FLOOR))
     return np.asarray(
-        np.float32(hyper.MAP_STRENGTH) * (log_weights - log_weights.mean(axis=0)), np.float32
+        np.float32(ATLAS_WEIGHT) * (log_weights - log_weights.mean(axis=0)), np.float32
     )

@@ -56,27 +56,29 @@ def search_classes(
     singles, most = observations.singles, settings.truncation
     axes = singles.principal_axes()
 
-    def by_histogram(sample: VoxelSample) -> ClassSearch:
-        selection = ModelSelection(make_histogram(sample.projected(axes)), settings.seed)
-        for _ in select_models([selection], most, executor):
-            report("Counting segments", 0.6, selection.best_count)
-        return ClassSearch(selection, sample, axes)
+    def by_histogram(*samples: VoxelSample) -> list[ClassSearch]:
+        histograms = (make_histogram(sample.projected(axes)) for sample in samples)
+        selections = [ModelSelection(histogram, settings.seed) for histogram in histograms]
+        for _ in select_models(selections, most, executor):
+            report("Counting segments", 0.6, selections[0].best_count)
+        return [ClassSearch(*each, axes) for each in zip(selections, samples, strict=True)]
 
-    search = by_histogram(singles)
     # Neither a noiseless image nor means over areas have noise that could hide a class.
     if singles.is_noiseless or observations.is_pooled:
-        return search
-    if settings.beta != 0 and not singles.is_smooth:
-        points = search.selection.histogram.points
+        return by_histogram(singles)[0]
+    if settings.beta == 0 or singles.is_smooth:
+        searches = by_histogram(singles, observations.patches)
+    else:
+        searches = by_histogram(singles)
+        selection = searches[0].selection
+        points = selection.histogram.points
         blocks = sample_blocks(observations.graph, observations.values, singles, points)
-        candidates = search_under_mrf(search.selection, blocks.projected(axes), most + 1, executor)
-        if candidates:
-            search.selection.replace_candidates(candidates)
-    if search.selection.best.correlation < hyper.WHITE_CORRELATION:
-        return search
-    # Something is still unexplained. Patches are wider than blocks, and may show it to be a class.
-    both = search, by_histogram(observations.patches)
-    return max(both, key=lambda each: each.selection.best_count)
+        if candidates := search_under_mrf(selection, blocks.projected(axes), most + 1, executor):
+            selection.replace_candidates(candidates)
+        # Patches are wider than blocks, and may show what is still unexplained to be a class.
+        if selection.best.correlation >= hyper.WHITE_CORRELATION:
+            searches += by_histogram(observations.patches)
+    return max(searches, key=lambda each: each.selection.best_count)
 
 
 def fit_tissue(

@@ -34,10 +34,15 @@ class VoxelSample(NamedTuple):
     """The SD in each channel of the noise that averaging has taken out of the values."""
     is_noiseless: bool
     """Such an image has no bias field, and patch means would only blur its classes."""
-    is_smooth: bool
-    """Whether neighbours vary together too much for their noise to be independent."""
+    turning_points: float
+    """The share of the sites that lie above or below both neighbours along an axis."""
     has_mixtures: bool = True
     """Whether a site on a border holds a blend of two classes' values."""
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether neighbours vary together too much for their noise to be independent."""
+        return self.turning_points <= hyper.FEWEST_TURNS
 
     def corrected(self, bias: BiasField, at_sites: SiteArray) -> "VoxelSample":
         """The sample with a bias field, given at all sites, taken out."""

@@ -33,7 +33,7 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
     ramp = np.maximum(-(ahead * behind).sum(axis=1), 0).sum(axis=0)
     gradient = np.square((ahead - behind) / 2).sum(axis=(0, 1))
     noise = np.median(np.abs(steps[..., typical].mean(axis=0)), axis=1)
-    weights = _discount(ramp, hyper.BORDER_ROUGHNESS * np.median(gradient[typical]))
+    weights = _discount(ramp, hyper.BORDER_RAMP * np.median(gradient[typical]))
     # The median neighbour, which a border on one side does not move.
     middle = np.sort(steps, axis=0)[len(ahead) - 1 : len(ahead) + 1].mean(axis=0)
     step = np.clip(noise / 2, SPREAD / 2000, SPREAD / 200).astype(float)
@@ -43,7 +43,7 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
     )
     # The turning point test: of independent values, two in three lie above or below both sides.
     bends = ahead * behind
-    is_smooth = np.count_nonzero(bends > 0) <= hyper.FEWEST_TURNS * np.count_nonzero(bends)
+    turns = np.count_nonzero(bends > 0) / max(np.count_nonzero(bends), 1)
     independent = hyper.INDEPENDENT_SITES
     if image.are_features:
         independent, weights = hyper.INDEPENDENT_MEANS, np.ones_like(weights)
@@ -60,7 +60,7 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
         step=np.maximum(step, 2 * image.least_sd),
         hidden_noise=0 * step,
         is_noiseless=bool(is_noiseless),
-        is_smooth=bool(is_smooth),
+        turning_points=turns,
         has_mixtures=not image.are_features,
     )
 
@@ -79,9 +79,9 @@ def sample_patches(
     typical = np.quantile(roughness[_above_background(means)], 0.25)
     # The mean of a patch that is mostly outside the mask is noisier than the rest of its class.
     weights = _discount(roughness, hyper.BORDER_ROUGHNESS * typical) * coverage**4
-    independent = min(
-        hyper.INDEPENDENT_MEANS, len(graph) * float(weights.mean()) / hyper.SITES_PER_PATCH
-    )
+    # Averaging reveals less where neighbours vary together, and more of what it shows is shading.
+    most = hyper.INDEPENDENT_MEANS * np.clip(singles.turning_points / (2 / 3), 0.1, 1)
+    independent = min(most, len(graph) * float(weights.mean()) / hyper.SITES_PER_PATCH)
     noise = np.sqrt(np.average(np.square(image.cells[:, cells] - means), axis=1, weights=weights))
     return singles._replace(
         sites=sites,
