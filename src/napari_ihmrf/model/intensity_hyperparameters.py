@@ -7,10 +7,10 @@ which only set how closely a fit reaches its optimum, stand beside the code that
 # The classes
 
 PRIOR_DOF = 3.0
-"""The prior on a class's covariance is vague: it weighs as this many sites."""
+"""The prior on a class's covariance is vague: it weighs as this many sites for each channel."""
 
 PRIOR_MEAN_WEIGHT = 0.01
-"""The prior on its mean weighs as this many, so that a distant class costs little."""
+"""The prior on its mean weighs as this many sites, so that a distant class costs little."""
 
 NOISE_TIE = 0.02
 """In the last fit, the prior that classes are equally noisy weighs as this share of the sites."""
@@ -43,7 +43,7 @@ BORDER_RAMP = 3.5
 on a ramp whose squared slope is this many times the typical one."""
 
 BORDER_ROUGHNESS = 2.0
-"""Likewise for a patch or a feature, at this many times the typical difference from those beside."""
+"""Likewise for a patch or a feature, at this many times its typical difference from the next."""
 
 MRF_SHARE = 0.375
 """This share of the independent sites is judged given its neighbours. With one channel, a class

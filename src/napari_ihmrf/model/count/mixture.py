@@ -186,7 +186,7 @@ def _vague_prior(n_channels: int) -> NormalWishart:
     return NormalWishart(
         np.zeros((1, n_channels)),
         np.array([hyper.PRIOR_MEAN_WEIGHT]),
-        np.array([hyper.PRIOR_DOF + n_channels]),
+        np.array([(hyper.PRIOR_DOF + 1) * n_channels]),
         np.eye(n_channels)[None].copy(),
     )
 

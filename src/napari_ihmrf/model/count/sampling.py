@@ -43,7 +43,7 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
     )
     # The turning point test: of independent values, two in three lie above or below both sides.
     bends = ahead * behind
-    turns = np.count_nonzero(bends > 0) / max(np.count_nonzero(bends), 1)
+    turns = int(np.count_nonzero(bends > 0)) / (int(np.count_nonzero(bends)) or 1)
     independent = hyper.INDEPENDENT_SITES
     if image.are_features:
         independent, weights = hyper.INDEPENDENT_MEANS, np.ones_like(weights)
