@@ -89,7 +89,7 @@ def parts() -> None:
     """Print exact counts on phantoms, and Dice for GM / WM with the scans that get 3 segments."""
     fine = [datasets.fine_phantom(**datasets.fine_recipe(seed)) for seed in range(1000, 1020)]
     brainweb, varied = datasets.brainweb(), _varied_phantoms(24)
-    brains = [brainweb], [brainweb.biased(0)], list(datasets.miccai())[1::2]
+    brains = [brainweb], [brainweb.biased(0)], [s.cropped() for s in datasets.miccai()]
     print("| | Fine phantoms | Varied phantoms | BrainWeb | Under a 40% field | MICCAI |")
     for name, context, settings in (
         ("All, without the atlas", nullcontext, {}),

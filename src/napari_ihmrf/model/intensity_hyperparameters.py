@@ -9,7 +9,7 @@ which only set how closely a fit reaches its optimum, stand beside the code that
 PRIOR_DOF = 3.0
 """The prior on a class's covariance is vague: it weighs as this many sites for each channel."""
 
-PRIOR_MEAN_WEIGHT = 0.01
+PRIOR_MEAN_WEIGHT = 0.002
 """The prior on its mean weighs as this many sites, so that a distant class costs little."""
 
 NOISE_TIE = 0.02
@@ -24,7 +24,7 @@ longer: the two shorter mixtures then give the same values."""
 
 # The count
 
-INDEPENDENT_SITES = 4000
+INDEPENDENT_SITES = 3400
 """However large the image, its voxels count as this many in the evidence. A million would justify
 a class for any slight departure from a Gaussian."""
 
@@ -38,7 +38,7 @@ FIT_MULTIPLE = 10
 """Mixtures are fitted as if to this many times the independent sites. With fewer, variational Bayes
 prunes rare mixtures, and with more, the prior no longer steadies a class of a few sites."""
 
-BORDER_RAMP = 3.5
+BORDER_RAMP = 3.0
 """A site on a border says little about any one class. Its weight in the count halves where it lies
 on a ramp whose squared slope is this many times the typical one."""
 
@@ -100,7 +100,7 @@ MAP_FLOOR = 0.05
 
 # The bias field
 
-BIAS_FLATNESS = 4
+BIAS_FLATNESS = 2
 """The patches' weights are raised to this power, to keep those where anatomy varies least."""
 
 BIAS_PENALTY = 6.0

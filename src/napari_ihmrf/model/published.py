@@ -109,10 +109,10 @@ def _variant(graph: Graph, settings: Settings) -> Variant:
 
 
 def vague_prior(n_channels: int) -> NormalWishart:
-    """For standardised values. It expects a class's SD to be a tenth of theirs."""
+    """For standardised values. The means spread as they do, and a class's SD is a tenth of that."""
     return NormalWishart(
         np.zeros((1, n_channels)),
-        np.array([hyper.PRIOR_MEAN_WEIGHT]),
+        np.array([0.01]),
         np.array([float(n_channels)]),
         0.01 * np.eye(n_channels)[None],
     )

@@ -168,13 +168,14 @@ def _intensity_model(records: list[Record], recipe: Recipe) -> list[str]:
     if settings.model == "tissue" and not settings.n_segments:
         sentences.append(
             "The classes were chosen by birth, merge and delete moves under a coarsened free "
-            "energy with a BIC penalty. The Markov random field entered that choice only where the "
-            "noise of neighbouring voxels was independent, and otherwise only smoothed the labels."
+            "energy with stick-breaking weights. The Markov random field entered that choice only "
+            "where the noise of neighbouring voxels was independent, and otherwise only smoothed "
+            "the labels."
         )
     elif settings.model != "tissue" and settings.beta == "auto":
         sentences.append(
-            "In 3D images, unlike in that paper, the starting classes were chosen by "
-            "pseudo-likelihood, and the mixing weights were fitted together with the strength of "
+            "In 3D images, unlike in that paper, the starting classes were chosen by a coarsened "
+            "free energy, and the mixing weights were fitted together with the strength of "
             "the Markov random field."
         )
     if n_biased := sum(bool(record.quality.get("bias")) for record in records):
