@@ -40,8 +40,9 @@ def slabs(shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
 
 
 def chunks(length: int, size: int) -> list[slice]:
-    """Consecutive spans of at most this size."""
-    return [slice(start, start + size) for start in range(0, length, size)]
+    """Consecutive spans of at most this size. They are even in number, and about equal."""
+    count = min(2 * math.ceil(length / (2 * size)), length)
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
 def at_voxels(image: Array, indices: IntArray) -> Array:

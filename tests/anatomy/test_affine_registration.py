@@ -44,6 +44,35 @@ def test_the_search_scores_mutual_information():
         assert score == pytest.approx(information * seen.mean())
 
 
+@pytest.mark.parametrize("is_stripped", [False, True])
+def test_histograms_are_fitted_by_em(is_stripped):
+    rng, groups = np.random.default_rng(0), affine_registration._GROUPS
+    maps = 255 * rng.dirichlet(np.ones(16), 200).astype(np.float32)
+    bins, overall = rng.integers(0, 12, 200, np.uint8), rng.dirichlet(np.ones(12))[:, None]
+    expected = rng.dirichlet(np.ones(12), 7).T
+    found, priors = np.array(expected, np.float32, order="C"), maps @ groups / 255 + 1e-3
+    for _ in range(2):
+        joint = priors * expected[bins]
+        counts = np.eye(12)[:, bins] @ (joint / joint.sum(axis=1, keepdims=True))
+        expected = (counts + 3 * overall) / (counts.sum(axis=0) + 3)
+        if is_stripped:
+            empty = np.array([0.989] + [0.001] * 11)
+            expected[:, 4:], expected[:, 1] = empty[:, None], (expected[:, 1] + empty) / 2
+    density, slopes = affine_registration._fit_histograms(maps, bins, overall, found, is_stripped)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    np.testing.assert_allclose(density, np.sum(priors * expected[bins], axis=1), rtol=1e-4)
+    np.testing.assert_allclose(
+        255 * slopes, expected[bins] @ groups.T / density[:, None], rtol=1e-4
+    )
+
+
+def test_the_jacobian_is_that_of_an_affine_transform_about_the_middle():
+    points, forces = np.random.default_rng(0).normal(size=(2, 9, 3)).astype(np.float32)
+    linear = np.einsum("ia,ib->iab", forces, points - [1, 2, 3]).reshape(-1, 9)
+    found = affine_registration._jacobian(points, np.array([1.0, 2, 3]), forces)
+    np.testing.assert_allclose(found, np.hstack([linear, forces]), atol=1e-5)
+
+
 def test_the_sample_is_placed_near_mni_space(head, upright):
     # The sample is in MNI space, but the fixture has padded it by 16 mm.
     to_mni = from_matvec(np.eye(3), np.array([96, 132, 78]) - 16) @ head[0].affine

@@ -1,6 +1,7 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.linalg import cg
 
 from napari_ihmrf.anatomy import deformation
 from napari_ihmrf.anatomy.deformation import Registration
@@ -42,3 +43,18 @@ def test_updates_find_a_smooth_displacement_from_its_forces():
     assert (
         np.abs(registration.deform(places) - places - true).mean() < 0.3 < np.abs(true).mean() / 5
     )
+
+
+@given(st.integers(0, 2**31))
+def test_the_solver_takes_the_steps_of_scipys_conjugate_gradients(seed):
+    rng = np.random.default_rng(seed)
+    gradient, forces = rng.normal(size=(2, 3, 4, 5, 6)).astype(np.float32)
+    curvature = forces[[0, 1, 2, 0, 0, 1]] * forces[[0, 1, 2, 1, 2, 2]]
+    curvature[:3] += 0.1
+    system = curvature, np.float32(0.3), rng.uniform(0, 0.1, (4, 5, 6)).astype(np.float32)
+    columns = np.eye(gradient.size, dtype=np.float32).reshape(-1, *gradient.shape)
+    matrix = np.array([deformation._apply(each, *system).ravel() for each in columns], float)
+    diagonal = curvature[:3] + 6 * system[1] + 42 * system[2]
+    expected = cg(matrix, gradient.ravel(), rtol=0, maxiter=12, M=np.diag(1 / diagonal.ravel()))[0]
+    np.testing.assert_allclose(deformation._solve(gradient, *system).ravel(), expected, atol=1e-3)
+    assert not deformation._solve(0 * gradient, *system).any()

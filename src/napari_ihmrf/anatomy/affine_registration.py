@@ -19,18 +19,22 @@ from napari_ihmrf.anatomy.fields import N_MAPS, transform
 from napari_ihmrf.anatomy.thumbnail import SIZES, Thumbnail, make_thumbnail, relative_size
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, LabelArray, SiteArray
 from napari_ihmrf.model import hyperparameters as hyper
-from napari_ihmrf.model.kernels.compiled import kernel
+from napari_ihmrf.model.kernels.compiled import inner, kernel
 from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.progress import report
 
 _N_BINS = 12
 # For each class of the atlas: ventricles, outer CSF, GM, WM, skull, soft tissue or air.
-_GROUP_OF_CLASS = [0, 1, 2, 3, 2, 2, 3, 3, 3, 0, 4, 5, 6]
-_OUTER_CSF, _SKULL, _N_GROUPS = 1, 4, 7
-# The histogram of what has been stripped away.
-_EMPTY = np.array([[0.989]] + [[0.001]] * (_N_BINS - 1), np.float32)
+_GROUP_OF_CLASS = (0, 1, 2, 3, 2, 2, 3, 3, 3, 0, 4, 5, 6)
+_N_GROUPS = 7
 _GROUPS = np.zeros((N_MAPS, _N_GROUPS), np.float32)
 _GROUPS[range(len(_GROUP_OF_CLASS)), _GROUP_OF_CLASS] = 1
+# The share of each group that skull stripping removes, and the histogram of what it leaves.
+_STRIPPED = (0.0, 0.5, 0.0, 0.0, 1.0, 1.0, 1.0)
+_EMPTY = (0.989, *[0.001] * (_N_BINS - 1))
+# Takes a flattened 3 × 3 matrix to its symmetric part with no trace: stretch and shear.
+_TO_STRAIN = (np.eye(9) + np.eye(9)[np.arange(9).reshape(3, 3).T.ravel()]) / 2
+_TO_STRAIN -= np.outer(np.eye(3), np.eye(3)) / 3
 
 # The size of a typical intracranial space against the atlas's, its head's and its brain's.
 _TYPICAL_SIZE, _INSIDE_HEAD, _BRAIN_TO_SKULL = 0.93, 0.75, 1.05
@@ -229,28 +233,74 @@ def _refine(
     if in_view.mean() < _LEAST_IN_VIEW:
         return AffineFit(to_atlas, 0.0)
     bins = _bins(values)
-    members = np.eye(_N_BINS, dtype=np.float32)[:, bins]
-    overall = members.mean(axis=1, keepdims=True) + np.float32(1e-6)
-    histograms = np.tile(overall, _N_GROUPS)
+    overall = np.bincount(bins, minlength=_N_BINS)[:, None] / len(bins) + 1e-6
+    histograms = np.tile(overall, _N_GROUPS).astype(np.float32)
+    maps = atlas.atlas_maps(level)
     for _ in range(8):
         points = transform(to_atlas, places)
-        priors = atlas.class_probabilities(level, points) @ _GROUPS + np.float32(1e-3)
-        for _ in range(2):
-            joint = priors * histograms[bins]
-            histograms = members @ (joint / (joint @ np.ones((_N_GROUPS, 1), np.float32)))
-            histograms = (histograms + 3 * overall) / (histograms.sum(axis=0) + 3)
-            if is_stripped:
-                # Otherwise the skull could settle on the outer cortex.
-                histograms[:, _SKULL:] = _EMPTY
-                histograms[:, _OUTER_CSF] = (histograms[:, _OUTER_CSF] + _EMPTY[:, 0]) / 2
-        density = np.einsum("ig,ig->i", priors, histograms[bins])
-        weights = (histograms @ _GROUPS.T)[bins] / density[:, None]
-        forces = atlas.atlas_maps(level).weighted_gradient(points, weights) / np.float32(atlas.FULL)
+        density, weights = _fit_histograms(maps.at(points), bins, overall, histograms, is_stripped)
+        forces = maps.weighted_gradient(points, weights)
         to_atlas = (
             _gauss_newton_step(to_atlas, points, forces, stiffness, _STEP_LENGTH[level]) @ to_atlas
         )
     information = np.log(density / overall[bins, 0]).mean() * in_view.mean()
     return AffineFit(to_atlas, float(information))
+
+
+@kernel
+def _fit_histograms(
+    maps: SiteArray, bins: LabelArray, overall: FloatArray, histograms: SiteArray, is_stripped: bool
+) -> tuple[SiteArray, SiteArray]:
+    """Update each group's histogram (columns) in place, by two steps of EM.
+
+    `maps` are the atlas's at each point. It returns the probability of each point's bin, and the
+    derivatives of its log in those maps.
+    """
+    priors = np.full((len(bins), _N_GROUPS), np.float32(1e-3))
+    for i in range(len(bins)):
+        for k in range(len(_GROUP_OF_CLASS)):
+            priors[i, _GROUP_OF_CLASS[k]] += maps[i, k] * np.float32(1 / atlas.FULL)
+    for _ in range(2):
+        counts, totals = np.zeros((_N_BINS, _N_GROUPS)), np.zeros(_N_GROUPS)
+        for i in range(len(bins)):
+            scale = 1 / _density(priors, histograms, i, bins[i])
+            for group in range(_N_GROUPS):
+                share = priors[i, group] * histograms[bins[i], group] * scale
+                counts[bins[i], group] += share
+                totals[group] += share
+        for row in range(_N_BINS):
+            for group in range(_N_GROUPS):
+                found = (counts[row, group] + 3 * overall[row, 0]) / (totals[group] + 3)
+                # Otherwise the skull could settle on the outer cortex.
+                removed = _STRIPPED[group] * is_stripped
+                histograms[row, group] = found + removed * (_EMPTY[row] - found)
+    density, slopes = np.empty(len(bins), np.float32), np.zeros_like(maps)
+    for i in range(len(bins)):
+        density[i] = _density(priors, histograms, i, bins[i])
+        scale = np.float32(1 / atlas.FULL) / density[i]
+        for k in range(len(_GROUP_OF_CLASS)):
+            slopes[i, k] = histograms[bins[i], _GROUP_OF_CLASS[k]] * scale
+    return density, slopes
+
+
+@inner
+def _density(priors: SiteArray, histograms: SiteArray, i: int, row: int) -> np.float32:
+    total = np.float32(0)
+    for group in range(_N_GROUPS):
+        total += priors[i, group] * histograms[row, group]
+    return total
+
+
+@kernel
+def _jacobian(points: SiteArray, middle: FloatArray, forces: SiteArray) -> SiteArray:
+    """For each point, the derivatives in the nine linear parameters and then the three shifts."""
+    rows = np.empty((len(points), 12), np.float32)
+    for i in range(len(points)):
+        for a in range(3):
+            rows[i, 9 + a] = forces[i, a]
+            for b in range(3):
+                rows[i, 3 * a + b] = forces[i, a] * (points[i, b] - middle[b])
+    return rows
 
 
 def _gauss_newton_step(
@@ -261,14 +311,12 @@ def _gauss_newton_step(
     Rotation and overall size are free. `stiffness` holds back stretch and shear.
     """
     middle = atlas.intracranial_centre()
-    centred = (points - middle).astype(np.float32)
-    jacobian = np.hstack([(forces[:, :, None] * centred[:, None]).reshape(-1, 9), forces])
+    jacobian = _jacobian(points, middle, forces)
     curvature = (jacobian.T @ jacobian).astype(float) / len(points) + 1e-6 * np.eye(12)
-    gradient = jacobian.mean(axis=0, dtype=float)
+    gradient = (np.ones(len(points), np.float32) @ jacobian).astype(float) / len(points)
     squares, axes = np.linalg.eigh(to_atlas[:3, :3] @ to_atlas[:3, :3].T)
     strain = axes * (np.log(squares) - np.log(squares).mean()) / 2 @ axes.T
-    symmetric = (np.eye(9) + np.eye(9)[np.arange(9).reshape(3, 3).T.ravel()]) / 2
-    curvature[:9, :9] += stiffness * (symmetric - np.outer(np.eye(3), np.eye(3)) / 3)
+    curvature[:9, :9] += stiffness * _TO_STRAIN
     gradient[:9] -= stiffness * strain.ravel()
     step = length * np.linalg.solve(curvature, gradient)
     linear = step[:9].reshape(3, 3)

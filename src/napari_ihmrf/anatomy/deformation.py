@@ -16,7 +16,7 @@ from napari_ihmrf.arrays import Array, FloatArray, SiteArray
 from napari_ihmrf.model import hyperparameters as hyper
 from napari_ihmrf.model.kernels.compiled import inner, kernel
 
-_CONJUGATE_GRADIENT_STEPS = 12
+_CONJUGATE_GRADIENT_STEPS, _SOLVED = 12, 1e-20
 # Keeps the system definite where no voxel is in view.
 _DAMPING = 1e-4
 
@@ -95,20 +95,36 @@ def _relative_stiffness(spacing: float) -> SiteArray:
     return np.asarray(stiffness, np.float32).reshape(grid_shape(spacing))
 
 
+@kernel
 def _solve(
     gradient: SiteArray, curvature: SiteArray, membrane: np.float32, bending: SiteArray
 ) -> SiteArray:
-    """Conjugate gradients, preconditioned by the diagonal. A few steps suffice between updates."""
-    from scipy.sparse.linalg import LinearOperator, cg  # slow to import
+    """Conjugate gradients, preconditioned by the diagonal. A few steps suffice between updates.
 
-    shape, size = gradient.shape, (gradient.size, gradient.size)
-    inverse_diagonal = 1 / (curvature[:3] + 6 * membrane + 42 * bending).ravel()
-    system = LinearOperator(
-        size, lambda v: _apply(v.reshape(shape), curvature, membrane, bending), dtype=np.float32
-    )
-    jacobi = LinearOperator(size, lambda v: inverse_diagonal * v, dtype=np.float32)
-    step = cg(system, gradient.ravel(), maxiter=_CONJUGATE_GRADIENT_STEPS, M=jacobi)[0]
-    return np.asarray(step, np.float32).reshape(shape)
+    SciPy's would hold the GIL between its many short steps, while other updates wait to run.
+    """
+    step, direction, residual = np.zeros_like(gradient), np.zeros_like(gradient), gradient.copy()
+    x, p, r = step.reshape(-1), direction.reshape(-1), residual.reshape(-1)
+    inverse, scaled, stiffness = np.empty_like(r), np.empty_like(r), bending.reshape(-1)
+    for axis in range(3):
+        row, diagonal = inverse[axis * len(stiffness) :], curvature[axis].reshape(-1)
+        for i in range(len(stiffness)):
+            row[i] = 1 / (diagonal[i] + 6 * membrane + 42 * stiffness[i])
+    size = np.float32(np.inf)
+    for _ in range(_CONJUGATE_GRADIENT_STEPS):
+        for i in range(len(r)):
+            scaled[i] = inverse[i] * r[i]
+        previous, size = size, np.dot(r, scaled)
+        if size < _SOLVED:
+            break
+        for i in range(len(r)):
+            p[i] = scaled[i] + size / previous * p[i]
+        response = _apply(direction, curvature, membrane, bending).reshape(-1)
+        length = size / np.dot(p, response)
+        for i in range(len(r)):
+            x[i] += length * p[i]
+            r[i] -= length * response[i]
+    return step
 
 
 @kernel

@@ -61,7 +61,7 @@ _DAMPING = 2.0
 _REACH_MM = 4
 # An unlabelled voxel this far inside the skull has been masked away or erased.
 _MASKED_AWAY_MM = 15
-_CHUNK = 8192
+_CHUNK = 16384
 
 
 def register_to_labels(

@@ -1,5 +1,6 @@
 """The Gaussian components of the atlas's classes, their partial volumes and their weights."""
 
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -45,7 +46,7 @@ class Components(NamedTuple):
     @property
     def states(self) -> States:
         """The pure components, and then their mixtures."""
-        return make_states(len(self.class_of), PAIRS)
+        return _states(len(self.class_of))
 
     @property
     def noise_covariance(self) -> FloatArray:
@@ -159,6 +160,11 @@ class Components(NamedTuple):
         noise_sd = np.sqrt(np.diag(posterior.covariance[WM]))
         means = contrasts.constrained(posterior.mean, self.purest_csf, noise_sd)
         return with_shared_gaussians(posterior._replace(mean=means))
+
+
+@cache
+def _states(n_components: int) -> States:
+    return make_states(n_components, PAIRS)
 
 
 def with_shared_gaussians(posterior: NormalWishart) -> NormalWishart:

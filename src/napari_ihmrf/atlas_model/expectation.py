@@ -1,5 +1,6 @@
 """The label update on a sample of voxels, and all that the other updates need from it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.model.label_update import NOTHING, Beliefs, Gaussians, LabelPrior, Statistics
 
 # Voxels that pass through all the steps together, on arrays that stay in the cache.
-_CHUNK = 8192
+_CHUNK = 16384
 
 
 class Voxels(NamedTuple):
@@ -107,8 +108,10 @@ def update_labels(
         forces = spatial_prior.gradient(level, deformed, odds - 1 / priors.sum(axis=0))
         return np.einsum("tn,tn->t", priors, odds).astype(float), forces
 
-    seen = executor.map(update_seen, chunks(len(sample.places), _CHUNK))
-    padding = executor.map(update_padding, chunks(len(sample.padding), _CHUNK))
+    seen, padding = executor.run(
+        partial(executor.map, update_seen, chunks(len(sample.places), _CHUNK)),
+        partial(executor.map, update_padding, chunks(len(sample.padding), _CHUNK)),
+    )
     statistics, expected, voxels, forces, stray_csf = zip(*seen, strict=True)
     return Expectation(
         Statistics(*(np.sum(each, axis=0) for each in zip(*statistics, strict=True))),

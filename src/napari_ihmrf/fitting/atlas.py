@@ -1,6 +1,7 @@
 """The labels of a human head, from the fitted atlas model."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,13 @@ def fit_by_atlas(
     )
     if segments is None:
         return None
-    observed = observe(head, lattice, executor, with_extracranial=with_extracranial)
+    is_whole = is_brain and subject.keywords["only_slice"] is None
+    observed, intracranial = executor.run(
+        partial(observe, head, lattice, executor, with_extracranial=with_extracranial),
+        partial(
+            measure_intracranial, head, subject.grid.voxel_ml, mask if is_whole else None, executor
+        ),
+    )
     labelling = label_voxels(head, lattice, observed, segments, settings, executor)
     warn_if_unsettled(labelling.converged, settings)
     labels, marginals = label_by_brightness(
@@ -81,10 +88,6 @@ def fit_by_atlas(
         head,
         lattice.image_indices(lattice.cells_of(sites)),
         labelling.marginals.segments[sites].astype(np.int64),
-    )
-    is_whole = is_brain and subject.keywords["only_slice"] is None
-    intracranial = measure_intracranial(
-        head, subject.grid.voxel_ml, mask if is_whole else None, executor
     )
     return Fit(
         lattice=lattice,
