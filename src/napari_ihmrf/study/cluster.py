@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from napari_ihmrf.errors import InputError, NoWorkersWarning, warn
 from napari_ihmrf.resources import free_memory, usable_cores
+from napari_ihmrf.study.allocator import reuse_freed_memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -116,7 +117,7 @@ def _completed(
         """Return how many may be running. A cluster can grow."""
         window = 1 if alone else _WINDOW + _PER_THREAD * sum(client.nthreads().values())
         for item in itertools.islice(waiting, max(window - len(running), 0)):
-            future = client.submit(function, item, pure=False)
+            future = client.submit(_on_worker, function, item, pure=False)
             running[future] = item
             finished.add(future)
         return window
@@ -141,6 +142,11 @@ def _completed(
     finally:
         for future in running:
             future.release()
+
+
+def _on_worker(function: Callable[[Item], Result], item: Item) -> Result:
+    reuse_freed_memory()
+    return function(item)
 
 
 def _wait(client: Any, has_result: Callable[[], bool]) -> None:
