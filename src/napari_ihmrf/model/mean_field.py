@@ -152,9 +152,12 @@ class MeanField:
 
     def preview(self) -> LabelArray:
         """The segment, from 1, with the largest stored fraction, laid out as the input was."""
-        graph = self.graph
-        fractions = np.stack([graph.from_box(graph.box(row)) for row in self.cells], axis=1)
-        return graph.to_image(fractions.argmax(axis=1).astype(np.uint8) + np.uint8(1))
+        # A running maximum: `argmax` across so few rows would take longer than a sweep.
+        best, labels = self.cells[0].copy(), np.ones(self.cells.shape[1], np.uint8)
+        for label, fractions in enumerate(self.cells[1:], 2):
+            np.maximum(labels, (fractions > best) * np.uint8(label), out=labels)
+            np.maximum(best, fractions, out=best)
+        return self.graph.to_image(self.graph.from_box(self.graph.box(labels)))
 
     def _sites(self, local: LogWeights) -> _Sites:
         return _Sites(self.graph.links, self._values, self._limits, np.ascontiguousarray(local))
