@@ -44,6 +44,7 @@ def test_the_result_is_the_posterior_given_the_neighbours_fractions(shape):
     np.testing.assert_allclose(marginals.fractions(), fractions.T @ q, atol=1e-5)
     np.testing.assert_allclose(marginals.probabilities(), (fractions.T > 0.5) @ q, atol=1e-5)
     np.testing.assert_array_equal(marginals.segments, marginals.probabilities().argmax(axis=0))
+    np.testing.assert_array_equal(field.preview(), (shown.argmax(axis=0) + 1) * geometry[0])
     np.testing.assert_allclose(marginals.volumes, (fractions.T @ q).sum(axis=1), rtol=1e-5)
     assert marginals.uncertainty == pytest.approx(
         1 - marginals.probabilities().max(axis=0).mean(), abs=1e-5
