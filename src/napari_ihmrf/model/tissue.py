@@ -144,7 +144,8 @@ def _label(
             major=segment_of_class[states.major], minor=segment_of_class[states.minor]
         )
         prior = label_prior(by_segment, state_log_weights(states, np.log(weights)), beta)
-        noise = mixture.points.noise
+        # No outlier can move these classes, so each may go to the class that suits it best.
+        noise = mixture.points.noise._replace(log_floor=-np.inf)
         return Classes(mixture.classes, mixture.prior, states, noise, mixture.mismatch), prior
 
     weights = mixture.counts / mixture.counts.sum() + 1e-3

@@ -48,8 +48,9 @@ def sample_sites(image: StandardisedImage[Graph], rng: np.random.Generator) -> V
     if image.are_features:
         independent, weights = hyper.INDEPENDENT_MEANS, np.ones_like(weights)
         if isinstance(image.graph, Lattice):
-            # Two textures blend over several pixels, and not along a straight line.
-            weights = _discount(gradient, hyper.BORDER_ROUGHNESS * np.median(gradient))
+            # Two textures blend over several pixels, and not along a straight line. No mixture
+            # explains that band, so it is discounted twice, or it would become a class.
+            weights = _discount(gradient, hyper.BORDER_ROUGHNESS * np.median(gradient)) ** 2
     return VoxelSample(
         sites=sites,
         values=values,
