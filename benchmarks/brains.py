@@ -165,6 +165,29 @@ def stability() -> None:
         print(f"{name}: {'; '.join(changes)}")
 
 
+def stripping() -> None:
+    """Whole heads that are stripped with a margin, against their labels when whole."""
+    heads = {
+        "tuned": ["heads/T1w", "heads/T2w", "clinical/ms03_visit2_T1", "elderly/2_T1"],
+        "held out": ["heads/studyforrest_t1", "clinical/ms19_visit2_FLAIR", "elderly/6_T1",
+                     "elderly/8_T1", "assorted/ixi048_T1", "brainweb_1mm/T1"],
+    }  # fmt: skip
+    margins_mm, both = (0, 2, 4, 6, 9), ("GM", "WM")
+    print(f"GM / WM with margins of {margins_mm} mm")
+    for half, names in heads.items():
+        for name in names:
+            scan = load_volume(path(name))
+            whole = segment_volume(scan)
+            distances = ndimage.distance_transform_edt(~whole.brain_mask, scan.spacing)
+            images = (
+                nib.Nifti1Image(scan.data * (distances <= mm), scan.affine) for mm in margins_mm
+            )
+            changes = (
+                volumes(segment_volume(each), both) / volumes(whole, both) for each in images
+            )
+            print(f"  {half}, {name}:", "; ".join(joined(each - 1, "+.1%") for each in changes))
+
+
 def lesions() -> None:
     """Dice and volume under ten seeds, and simulated lesions of known size."""
     cases = [
@@ -235,7 +258,10 @@ def survey(overlays: Path | None = None) -> None:
             result.save(overlays / each.parent.name, extras=["qc"], overwrite=True)
 
 
-PARTS = {part.__name__: part for part in (labelled, simulated, stability, lesions, pairs, survey)}
+PARTS = {
+    part.__name__: part
+    for part in (labelled, simulated, stability, stripping, lesions, pairs, survey)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

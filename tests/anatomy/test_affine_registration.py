@@ -46,7 +46,7 @@ def test_the_search_scores_mutual_information():
 
 @pytest.mark.parametrize("is_stripped", [False, True])
 def test_histograms_are_fitted_by_em(is_stripped):
-    rng, groups = np.random.default_rng(0), affine_registration._GROUPS
+    rng, groups = np.random.default_rng(0), affine_registration.GROUPS
     maps = 255 * rng.dirichlet(np.ones(16), 200).astype(np.float32)
     bins, overall = rng.integers(0, 12, 200, np.uint8), rng.dirichlet(np.ones(12))[:, None]
     expected = rng.dirichlet(np.ones(12), 7).T

@@ -61,6 +61,16 @@ def test_a_strong_bias_field_is_found(anatomy, healthy):
     assert np.all(segment_volume(anatomy.image(data), bias_field=False).bias_field == 1)
 
 
+@pytest.mark.parametrize("margin_mm", [6, 8])
+def test_what_loose_stripping_has_left_is_no_tissue(anatomy, healthy, margin_mm):
+    beyond_mm = 2 * ndimage.distance_transform_edt(~anatomy.inside)
+    result = segment_volume(anatomy.image(anatomy.scan().get_fdata() * (beyond_mm <= margin_mm)))
+    both = ("GM", "WM")
+    np.testing.assert_allclose(volumes(result, both), volumes(healthy, both), rtol=0.02)
+    assert np.mean(result.labels[(beyond_mm > 4) & (beyond_mm <= margin_mm)] == 0) > 0.8
+    assert result.method.brain_extracted
+
+
 def test_a_stripped_brain_keeps_its_mask_however_it_was_stored(anatomy):
     brain = anatomy.scan().get_fdata().clip(1) * anatomy.inside
     clean = segment_volume(anatomy.image(brain))

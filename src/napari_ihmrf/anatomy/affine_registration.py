@@ -6,7 +6,7 @@ positions, sizes and orientations are scored, and the best are refined by Gauss-
 
 import itertools
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,7 +15,16 @@ from nibabel.eulerangles import euler2mat
 
 from napari_ihmrf.anatomy import atlas
 from napari_ihmrf.anatomy.atlas import Level
-from napari_ihmrf.anatomy.fields import N_MAPS, transform
+from napari_ihmrf.anatomy.brain_score import (
+    GROUP_OF_CLASS,
+    GROUPS,
+    LEAST_IN_VIEW,
+    N_GROUPS,
+    anatomy_score,
+    shrunk_to_anatomy,
+    spread_points,
+)
+from napari_ihmrf.anatomy.fields import transform
 from napari_ihmrf.anatomy.thumbnail import SIZES, Thumbnail, make_thumbnail, relative_size
 from napari_ihmrf.arrays import Array, BoolArray, FloatArray, IntArray, LabelArray, SiteArray
 from napari_ihmrf.model import hyperparameters as hyper
@@ -24,11 +33,6 @@ from napari_ihmrf.model.kernels.executor import Executor
 from napari_ihmrf.progress import report
 
 _N_BINS = 12
-# For each class of the atlas: ventricles, outer CSF, GM, WM, skull, soft tissue or air.
-_GROUP_OF_CLASS = (0, 1, 2, 3, 2, 2, 3, 3, 3, 0, 4, 5, 6)
-_N_GROUPS = 7
-_GROUPS = np.zeros((N_MAPS, _N_GROUPS), np.float32)
-_GROUPS[range(len(_GROUP_OF_CLASS)), _GROUP_OF_CLASS] = 1
 # The share of each group that skull stripping removes, and the histogram of what it leaves.
 _STRIPPED = (0.0, 0.5, 0.0, 0.0, 1.0, 1.0, 1.0)
 _EMPTY = (0.989, *[0.001] * (_N_BINS - 1))
@@ -40,10 +44,6 @@ _TO_STRAIN -= np.outer(np.eye(3), np.eye(3)) / 3
 _TYPICAL_SIZE, _INSIDE_HEAD, _BRAIN_TO_SKULL = 0.93, 0.75, 1.05
 _PITCHES = (0.0, -0.4, 0.4)
 _SEARCH_STEP_MM, _MOST_CENTRES = 12, 1500
-# Below this height in the atlas lie the face and the neck, which vary too much to be matched.
-_FACE_MM = 53
-_LEAST_IN_VIEW = 0.3
-_VENTRICLES_REACH_MM = 20
 _SETTLED_MM, _MOST_FINAL_ROUNDS = 0.5, 8
 # Steps are lengthened on the blurred atlas, to get far, and shortened on the sharper one, where
 # they would overshoot to and fro.
@@ -69,7 +69,7 @@ class AffineFit(NamedTuple):
     information: float
     """The mutual information in nats, times the share of the atlas that is in view."""
     anatomy: float = 0.0
-    """See `_anatomy_score`."""
+    """See `anatomy_score`."""
 
 
 def find_brain(
@@ -123,30 +123,24 @@ def _register(
             (len(guesses) * breadth, thumbnail, 3000, 1.0),
         ):
             refine = partial(
-                _refine, image, _head_points(n_points), "coarse", stiffness, is_stripped
+                _refine, image, spread_points(n_points), "coarse", stiffness, is_stripped
             )
             fits = executor.map(refine, sorted(fits, key=lambda fit: -fit.information)[:n_kept])
         return _finish(thumbnail, max(fits, key=lambda fit: fit.information), is_stripped)
 
+    def as_stripped() -> tuple[AffineFit, FloatArray, float]:
+        fit = best_of([(_BRAIN_TO_SKULL * size, centroid)], is_stripped=True)
+        return fit, *shrunk_to_anatomy(thumbnail, fit.to_atlas)
+
     # A head is of the usual size and anywhere in view, or else it fills the foreground.
     heads = [(_TYPICAL_SIZE, _possible_centres(thumbnail)), (_INSIDE_HEAD * size, centroid)]
-    head, stripped = executor.run(
-        partial(best_of, heads, is_stripped=False),
-        partial(best_of, [(_BRAIN_TO_SKULL * size, centroid)], is_stripped=True),
+    head, (stripped, shrunk, shrunk_anatomy) = executor.run(
+        partial(best_of, heads, is_stripped=False), as_stripped
     )
     # A stripped brain also fits as a head with a black scalp, but a head never fits as stripped.
-    return cast(AffineFit, stripped if stripped.anatomy > 0.6 * head.anatomy else head)
-
-
-@cache
-def _head_points(count: int) -> SiteArray:
-    """Spread through the brain, the skull, the scalp and the air just outside it."""
-    depth, spacing = atlas.depth()
-    height = spacing * np.arange(depth.shape[2])
-    nodes = np.argwhere(depth[..., 0] > np.where(height > _FACE_MM, -22, -10))
-    rng = np.random.default_rng(0)
-    chosen = nodes[np.sort(rng.choice(len(nodes), count, replace=False))]
-    return (spacing * (chosen + rng.uniform(-0.5, 0.5, chosen.shape))).astype(np.float32)
+    fit = cast(AffineFit, stripped if stripped.anatomy > 0.6 * head.anatomy else head)
+    # Its score is kept, since the best of many sizes would flatter any image.
+    return fit._replace(to_atlas=shrunk) if shrunk_anatomy > 0.9 * fit.anatomy else fit
 
 
 def _possible_centres(thumbnail: Thumbnail) -> FloatArray:
@@ -167,8 +161,8 @@ def _bins(values: SiteArray) -> LabelArray:
 
 def _best_centre(thumbnail: Thumbnail, linear: FloatArray, centres: FloatArray) -> AffineFit:
     """Try the atlas, turned and scaled by `linear`, at each of some indices."""
-    points, middle = _head_points(700), atlas.intracranial_centre()
-    groups = (atlas.class_probabilities("coarse", points) @ _GROUPS).argmax(axis=1)
+    points, middle = spread_points(700), atlas.intracranial_centre()
+    groups = (atlas.class_probabilities("coarse", points) @ GROUPS).argmax(axis=1)
     offsets = (points - middle) @ np.linalg.solve(thumbnail.affine[:3, :3], linear).T
     scores = _mutual_information(
         _bins(thumbnail.values), np.rint(centres).astype(int), np.rint(offsets).astype(int), groups
@@ -183,7 +177,7 @@ def _mutual_information(
 ) -> FloatArray:
     """Between the points' groups and their bins, round each centre. Points out of view add none."""
     nx, ny, nz = bins.shape
-    scores, joint = np.zeros(len(centres)), np.empty((_N_BINS + 1, _N_GROUPS + 1))
+    scores, joint = np.zeros(len(centres)), np.empty((_N_BINS + 1, N_GROUPS + 1))
     for c in range(len(centres)):
         # The last row and column hold the margins.
         joint.fill(0.0)
@@ -193,12 +187,12 @@ def _mutual_information(
             if 0 <= x < nx and 0 <= y < ny and 0 <= z < nz:
                 joint[bins[x, y, z], groups[i]] += 1
         for row in range(_N_BINS):
-            for group in range(_N_GROUPS):
+            for group in range(N_GROUPS):
                 joint[row, -1] += joint[row, group]
                 joint[-1, group] += joint[row, group]
                 joint[-1, -1] += joint[row, group]
         for row in range(_N_BINS):
-            for group in range(_N_GROUPS):
+            for group in range(N_GROUPS):
                 count = joint[row, group]
                 if count > 0:
                     expected = joint[row, -1] * joint[-1, group] / joint[-1, -1]
@@ -208,10 +202,10 @@ def _mutual_information(
 
 def _finish(thumbnail: Thumbnail, fit: AffineFit, is_stripped: bool) -> AffineFit:
     """Refine on a sharper atlas until the fit settles, unless it shows no sign of a brain."""
-    points = _head_points(8000)
+    points = spread_points(8000)
     for _ in range(_MOST_FINAL_ROUNDS):
         before, fit = fit, _refine(thumbnail, points, "medium", 1.0, is_stripped, fit)
-        fit = fit._replace(anatomy=_anatomy_score(thumbnail, fit.to_atlas))
+        fit = fit._replace(anatomy=anatomy_score(thumbnail, fit.to_atlas))
         steps = transform(fit.to_atlas @ np.linalg.inv(before.to_atlas), points) - points
         is_hopeless = fit.information * fit.anatomy < hyper.LEAST_BRAIN_SCORE / 2
         if is_hopeless or np.linalg.norm(steps, axis=1).mean() < _SETTLED_MM:
@@ -230,11 +224,11 @@ def _refine(
     """Alternate between each group's histogram of intensities and the twelve parameters."""
     to_atlas = fit.to_atlas
     values, places, in_view = thumbnail.at(points, to_atlas)
-    if in_view.mean() < _LEAST_IN_VIEW:
+    if in_view.mean() < LEAST_IN_VIEW:
         return AffineFit(to_atlas, 0.0)
     bins = _bins(values)
     overall = np.bincount(bins, minlength=_N_BINS)[:, None] / len(bins) + 1e-6
-    histograms = np.tile(overall, _N_GROUPS).astype(np.float32)
+    histograms = np.tile(overall, N_GROUPS).astype(np.float32)
     maps = atlas.atlas_maps(level)
     for _ in range(8):
         points = transform(to_atlas, places)
@@ -256,20 +250,20 @@ def _fit_histograms(
     `maps` are the atlas's at each point. It returns the probability of each point's bin, and the
     derivatives of its log in those maps.
     """
-    priors = np.full((len(bins), _N_GROUPS), np.float32(1e-3))
+    priors = np.full((len(bins), N_GROUPS), np.float32(1e-3))
     for i in range(len(bins)):
-        for k in range(len(_GROUP_OF_CLASS)):
-            priors[i, _GROUP_OF_CLASS[k]] += maps[i, k] * np.float32(1 / atlas.FULL)
+        for k in range(len(GROUP_OF_CLASS)):
+            priors[i, GROUP_OF_CLASS[k]] += maps[i, k] * np.float32(1 / atlas.FULL)
     for _ in range(2):
-        counts, totals = np.zeros((_N_BINS, _N_GROUPS)), np.zeros(_N_GROUPS)
+        counts, totals = np.zeros((_N_BINS, N_GROUPS)), np.zeros(N_GROUPS)
         for i in range(len(bins)):
             scale = 1 / _density(priors, histograms, i, bins[i])
-            for group in range(_N_GROUPS):
+            for group in range(N_GROUPS):
                 share = priors[i, group] * histograms[bins[i], group] * scale
                 counts[bins[i], group] += share
                 totals[group] += share
         for row in range(_N_BINS):
-            for group in range(_N_GROUPS):
+            for group in range(N_GROUPS):
                 found = (counts[row, group] + 3 * overall[row, 0]) / (totals[group] + 3)
                 # Otherwise the skull could settle on the outer cortex.
                 removed = _STRIPPED[group] * is_stripped
@@ -278,15 +272,15 @@ def _fit_histograms(
     for i in range(len(bins)):
         density[i] = _density(priors, histograms, i, bins[i])
         scale = np.float32(1 / atlas.FULL) / density[i]
-        for k in range(len(_GROUP_OF_CLASS)):
-            slopes[i, k] = histograms[bins[i], _GROUP_OF_CLASS[k]] * scale
+        for k in range(len(GROUP_OF_CLASS)):
+            slopes[i, k] = histograms[bins[i], GROUP_OF_CLASS[k]] * scale
     return density, slopes
 
 
 @inner
 def _density(priors: SiteArray, histograms: SiteArray, i: int, row: int) -> np.float32:
     total = np.float32(0)
-    for group in range(_N_GROUPS):
+    for group in range(N_GROUPS):
         total += priors[i, group] * histograms[row, group]
     return total
 
@@ -321,45 +315,3 @@ def _gauss_newton_step(
     step = length * np.linalg.solve(curvature, gradient)
     linear = step[:9].reshape(3, 3)
     return np.asarray(from_matvec(np.eye(3) + linear, step[9:] - linear @ middle))
-
-
-def _anatomy_score(thumbnail: Thumbnail, to_atlas: FloatArray) -> float:
-    """The share of the variance within the brain that its tissues explain, and depth does not.
-
-    Any bright ball fits the atlas's outline. Only a brain has its ventricles and white matter. No
-    affine fit can match hydrocephalus, so the brain is also scored without the ventricles' reach.
-    """
-    return max(_explained_by_tissues(thumbnail, to_atlas, points) for points in _brain_points())
-
-
-@cache
-def _brain_points() -> tuple[SiteArray, SiteArray]:
-    """Throughout the brain; and those of them that even very large ventricles leave in place."""
-    from scipy.ndimage import distance_transform_edt  # slow to import
-
-    points = _head_points(8000)
-    points = points[atlas.depth().at(points)[:, 0] > 6]
-    maps, spacing = atlas.atlas_maps("coarse")
-    is_outside = maps[..., atlas.AtlasClass.VENTRICLES] < atlas.FULL / 2
-    distances = distance_transform_edt(is_outside, spacing)[
-        *np.rint(points.T / spacing).astype(int)
-    ]
-    return points, points[distances > _VENTRICLES_REACH_MM]
-
-
-def _explained_by_tissues(thumbnail: Thumbnail, to_atlas: FloatArray, points: SiteArray) -> float:
-    values, _, in_view = thumbnail.at(points, to_atlas)
-    if in_view.mean() < _LEAST_IN_VIEW or not np.ptp(values):
-        return 0.0
-    points = points[in_view]
-    terms = np.column_stack([(points - atlas.intracranial_centre()) / 80, np.ones(len(points))]).T
-    shading = [a * b for a, b in itertools.combinations_with_replacement(terms, 2)]
-    smooth = np.column_stack([*shading, np.vander(atlas.depth().at(points)[:, 0] / 40, 5)])
-    tissues = (atlas.class_probabilities("medium", points) @ _GROUPS)[:, :3]
-    # Clipped, so that a tumour does not make most of the variance.
-    values = values.clip(*np.quantile(values, [0.002, 0.92]))
-    without, with_tissues = (
-        np.square(values - design @ np.linalg.lstsq(design, values)[0]).sum()
-        for design in (smooth, np.column_stack([smooth, tissues]))
-    )
-    return float(1 - with_tissues / without) if without > 1e-6 else 0.0

@@ -61,7 +61,7 @@ def observe(
         places = spatial_prior.registration.place(indices)
         values[:, span] = scan.standardise([row[span] for row in raw]) / bias.at(places)
         priors = spatial_prior.at("fine", places, spatial_prior.registration.deform(places))
-        if scan.is_stripped:
+        if not head.has_skull:
             # Whoever stripped the scan has said that what is left is inside the skull.
             priors[AtlasClass.OUTER_CSF] += priors[atlas.EXTRACRANIAL].sum(axis=0)
         logs = np.float32(hyper.ATLAS_WEIGHT) * np.log(priors * present)

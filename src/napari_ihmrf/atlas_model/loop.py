@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import Field
 from napari_ihmrf.arrays import FloatArray, chunks
 from napari_ihmrf.atlas_model import atypical
 from napari_ihmrf.atlas_model.bias_field import BiasField
-from napari_ihmrf.atlas_model.classes import WM
+from napari_ihmrf.atlas_model.classes import N_CLASSES, WM
 from napari_ihmrf.atlas_model.components import Components
 from napari_ihmrf.atlas_model.expectation import Expectation, update_labels
 from napari_ihmrf.atlas_model.scan import Sample, Scan, draw_sample, ventricle_sample
@@ -42,6 +43,12 @@ class HeadFit(NamedTuple):
     """The log-likelihood per voxel of the sample, at each iteration."""
     evidence: FloatArray
     """For each atypical component, in nats beyond its penalty."""
+
+    @property
+    def has_skull(self) -> bool:
+        """Whether the scan is a whole head, or was stripped so loosely that it needs it again."""
+        kept = 1 - self.model.spatial_prior.padded[AtlasClass.SKULL]
+        return not self.scan.is_stripped or bool(kept > hyper.SKULL_KEPT)
 
 
 def fit_heads(
@@ -140,15 +147,16 @@ def _updated_model(
     components = components.updated(labels.statistics, labels.expected)
     if settings.bias_field is not False:
         bias = bias.updated(sample.places, voxels.bias_gradients, voxels.bias_curvatures)
-    padded = spatial_prior.padded
-    # If a stripped scan's were learnt, the skull could take a place inside its mask.
-    if not scan.is_stripped:
-        seen = np.bincount(components.class_of, components.counts, len(padded))
-        padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
+    is_learnt = np.full(N_CLASSES, not scan.is_stripped)
+    # Of a stripped scan, only how much skull and scalp it has kept is learnt, and not before the
+    # brain is in place. Sooner, the outline would draw the cortex out to it, over any margin.
+    is_learnt[atlas.EXTRACRANIAL] |= stage.atlas_level == "fine"
+    seen = np.bincount(components.class_of, components.counts, N_CLASSES)
+    padded = np.clip(labels.padded_counts / (labels.padded_counts + seen + 1), 1e-4, 0.999)
     # By iterative scaling, as for the classes' weights.
     seen_stray, expected_stray = labels.stray_csf + 1
     spatial_prior = spatial_prior._replace(
-        padded=padded,
+        padded=np.where(is_learnt, padded, spatial_prior.padded),
         stray_csf=min(spatial_prior.stray_csf * seen_stray / expected_stray, 1.0),
         atypical=atypical.coherence(sample, voxels),
     )

@@ -14,11 +14,11 @@ _PLANES = 16
 
 
 def intracranial_mask(head: HeadFit, executor: Executor) -> BoolArray:
-    """All that the deformed atlas puts inside the skull. A stripped scan keeps its own mask."""
+    """All that the deformed atlas puts inside the skull. A scan with none keeps its own mask."""
     from scipy import ndimage  # slow to import
 
     scan, registration = head.scan, head.model.spatial_prior.registration
-    if scan.is_stripped:
+    if not head.has_skull:
         return scan.content
 
     def probability(places: SiteArray) -> SiteArray:

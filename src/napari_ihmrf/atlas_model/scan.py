@@ -23,8 +23,8 @@ from napari_ihmrf.model.standardise import informative_channels
 
 # Samples reach this far outside the intracranial space, which takes in the skull and the scalp.
 _REACH_MM = 12
-# Round a stripped brain there is only its outline to be seen.
-_STRIPPED_REACH_MM = 4
+# Round a stripped brain there is only its outline to be seen, and any margin that was left.
+_STRIPPED_REACH_MM = 8
 # In a stripped scan, most of the scalp's place is this near to the background's value.
 _EMPTY, _MOSTLY = 0.03, 0.6
 # Values are clipped here: squares of wilder ones would swamp float32 sums.

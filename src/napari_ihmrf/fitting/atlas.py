@@ -104,9 +104,7 @@ def fit_by_atlas(
         refit=refit,
         names=names,
         problems=find_problems(checks, volumes_ml if is_whole else None) + intracranial.problems,
-        anatomy=Anatomy(
-            head.model.spatial_prior.registration, head.scan.is_stripped, intracranial.volume_ml
-        ),
+        anatomy=Anatomy(head.model.spatial_prior.registration, intracranial.volume_ml),
     )
 
 

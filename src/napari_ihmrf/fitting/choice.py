@@ -31,7 +31,7 @@ def fit_labels(
     mask, priors = voxels_to_label(subject, head, executor), subject.keywords["priors"]
     refit = partial(_refit, subject, head, settings)
     by_atlas = labels_by_atlas(subject, settings)
-    is_extracted = subject.keywords["mask"] in ("auto", "brain") and not head.scan.is_stripped
+    is_extracted = subject.keywords["mask"] in ("auto", "brain") and head.has_skull
     if by_atlas and (fit := fit_by_atlas(subject, head, mask, settings, executor, refit)):
         return replace(fit, method=Method("labels", is_extracted))
     masked = replace(subject, mask=mask)

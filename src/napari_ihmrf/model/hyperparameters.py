@@ -64,7 +64,9 @@ STRAY_HYPOINTENSITY = 0.005
 BRAINSTEM_GM = 0.35
 """That of GM in the brainstem and the diencephalon, whose nuclei the atlas does not draw."""
 STRIPPED_CSF = 0.5
-"""The share of the CSF outside the brain that skull stripping removes."""
+"""The share of the CSF outside the brain that skull stripping removes, and at first of skull."""
+SKULL_KEPT = 0.25
+"""A stripped scan keeps its own mask, unless that holds this share of the skull."""
 
 # The components.
 

@@ -82,7 +82,6 @@ class Anatomy(NamedTuple):
     """Where the atlas lies in the scan."""
 
     registration: Registration
-    is_stripped: bool
     intracranial_ml: float | None = None
     """If the skull is in view."""
 
