@@ -100,6 +100,15 @@ def test_stripping_or_a_strong_field_changes_little(head, upright):
         assert distance_mm(find(changed, affine), upright, head[1]) < 4
 
 
+def test_a_brain_of_weak_contrast_is_found_despite_an_empty_hemisphere(head, upright):
+    data, affine = head[0].get_fdata(), head[0].affine
+    flair = np.where(head[1], np.interp(data, [30, 60, 85, 114], [20, 95, 100, 90]), data)
+    flair += np.random.default_rng(0).normal(0, 3, data.shape)
+    is_right = np.arange(len(data))[:, None, None] > len(data) // 2 + 2
+    flair[is_right & (np.arange(data.shape[1])[:, None] > 50) & head[1]] = 20
+    assert distance_mm(find(flair, affine), upright, head[1]) < 4
+
+
 @pytest.mark.parametrize("layout", ["shells", "blobs", "cells"])
 def test_a_phantom_of_a_heads_size_is_no_brain(layout):
     for seed in range(2):

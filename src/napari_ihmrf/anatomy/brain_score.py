@@ -40,8 +40,18 @@ def anatomy_score(thumbnail: Thumbnail, to_atlas: FloatArray) -> float:
 
     Any bright ball fits the atlas's outline. Only a brain has its ventricles and white matter. No
     affine fit can match hydrocephalus, so the brain is also scored without the ventricles' reach.
+    An infarct or a resection can make most of the variance, so the more even hemisphere is too.
     """
-    return max(_explained_by_tissues(thumbnail, to_atlas, points) for points in _brain_points())
+    everywhere, beyond_ventricles = _brain_points()
+    is_left = everywhere[:, 0] < atlas.intracranial_centre()[0]
+
+    def spread(points: SiteArray) -> float:
+        values = thumbnail.at(points, to_atlas)[0]
+        return float(values.var()) if len(values) else np.inf
+
+    hemisphere = min(everywhere[is_left], everywhere[~is_left], key=spread)
+    regions = everywhere, beyond_ventricles, hemisphere
+    return max(_explained_by_tissues(thumbnail, to_atlas, points) for points in regions)
 
 
 def shrunk_to_anatomy(thumbnail: Thumbnail, to_atlas: FloatArray) -> tuple[FloatArray, float]:
