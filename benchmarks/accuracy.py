@@ -149,7 +149,7 @@ def fine(first_seed: int = 0) -> None:
 
 def fine_held_out() -> None:
     """The same, on phantoms that no setting was chosen on."""
-    fine(1000)
+    fine(3000)
 
 
 def _phantom(seed: int) -> tuple[dict, int, float, np.ndarray]:
@@ -183,7 +183,7 @@ def phantoms(first_seed: int = 0) -> None:
 
 def held_out() -> None:
     """The same, on phantoms that no setting was chosen on."""
-    phantoms(1000)
+    phantoms(3000)
 
 
 def rare() -> None:

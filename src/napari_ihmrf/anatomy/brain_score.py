@@ -2,14 +2,16 @@
 
 import itertools
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import from_matvec
 
 from napari_ihmrf.anatomy import atlas
+from napari_ihmrf.anatomy.atlas import AtlasClass
 from napari_ihmrf.anatomy.fields import N_MAPS
 from napari_ihmrf.anatomy.thumbnail import Thumbnail
-from napari_ihmrf.arrays import FloatArray, SiteArray
+from napari_ihmrf.arrays import BoolArray, FloatArray, SiteArray
 
 # For each class of the atlas: ventricles, outer CSF, GM, WM, skull, soft tissue or air.
 GROUP_OF_CLASS = (0, 1, 2, 3, 2, 2, 3, 3, 3, 0, 4, 5, 6)
@@ -21,7 +23,9 @@ LEAST_IN_VIEW = 0.3
 # Below this height in the atlas lie the face and the neck, which vary too much to be matched.
 _FACE_MM = 53
 _VENTRICLES_REACH_MM = 20
-_SHRINKAGES, _NEARLY_BEST = np.arange(1, 1.2, 0.02), 0.97
+# The groups that tell the tissues apart. WM is what they leave.
+_N_TISSUES = 3
+_SHRINKAGES = np.arange(1, 1.2, 0.02)
 
 
 @cache
@@ -42,16 +46,21 @@ def anatomy_score(thumbnail: Thumbnail, to_atlas: FloatArray) -> float:
     affine fit can match hydrocephalus, so the brain is also scored without the ventricles' reach.
     An infarct or a resection can make most of the variance, so the more even hemisphere is too.
     """
-    everywhere, beyond_ventricles = _brain_points()
-    is_left = everywhere[:, 0] < atlas.intracranial_centre()[0]
+    brain = _brain()
+    seen, _, in_view = thumbnail.at(brain.points, to_atlas)
+    values = np.zeros(len(in_view))
+    values[in_view] = seen
 
-    def spread(points: SiteArray) -> float:
-        values = thumbnail.at(points, to_atlas)[0]
-        return float(values.var()) if len(values) else np.inf
+    def variance(region: BoolArray) -> float:
+        return float(values[region & in_view].var()) if in_view[region].any() else np.inf
 
-    hemisphere = min(everywhere[is_left], everywhere[~is_left], key=spread)
-    regions = everywhere, beyond_ventricles, hemisphere
-    return max(_explained_by_tissues(thumbnail, to_atlas, points) for points in regions)
+    hemisphere = min(brain.is_left, ~brain.is_left, key=variance)
+    return max(
+        _explained_by_tissues(values[region & in_view], brain.regressors[region & in_view])
+        if in_view[region].mean() >= LEAST_IN_VIEW
+        else 0.0
+        for region in (np.ones_like(in_view), brain.is_beyond_ventricles, hemisphere)
+    )
 
 
 def shrunk_to_anatomy(thumbnail: Thumbnail, to_atlas: FloatArray) -> tuple[FloatArray, float]:
@@ -62,38 +71,51 @@ def shrunk_to_anatomy(thumbnail: Thumbnail, to_atlas: FloatArray) -> tuple[Float
     middle = atlas.intracranial_centre()
     fits = [from_matvec(by * np.eye(3), (1 - by) * middle) @ to_atlas for by in _SHRINKAGES]
     scores = np.array([anatomy_score(thumbnail, each) for each in fits])
-    # The peak is flat, so the least shrinkage that comes near it is taken.
-    return fits[np.argmax(scores >= _NEARLY_BEST * scores.max())], scores.max()
+    # Too small an atlas would take cortex for skull. So the least shrinkage is chosen that comes
+    # within one standard error of the best R².
+    best = scores.max()
+    error = 2 * (1 - best) * np.sqrt(max(best, 0) / len(_brain().points))
+    return fits[np.argmax(scores >= best - error)], best
+
+
+class _Brain(NamedTuple):
+    """Points throughout the atlas's brain."""
+
+    points: SiteArray
+    regressors: FloatArray
+    """A row for each: smooth shading and depth, and last the priors of the fluids and of GM."""
+    is_left: BoolArray
+    is_beyond_ventricles: BoolArray
+    """Whether even very large ventricles leave it in place."""
 
 
 @cache
-def _brain_points() -> tuple[SiteArray, SiteArray]:
-    """Throughout the brain; and those of them that even very large ventricles leave in place."""
+def _brain() -> _Brain:
     from scipy.ndimage import distance_transform_edt  # slow to import
 
     points = spread_points(8000)
     points = points[atlas.depth().at(points)[:, 0] > 6]
-    maps, spacing = atlas.atlas_maps("coarse")
-    is_outside = maps[..., atlas.AtlasClass.VENTRICLES] < atlas.FULL / 2
-    distances = distance_transform_edt(is_outside, spacing)[
-        *np.rint(points.T / spacing).astype(int)
-    ]
-    return points, points[distances > _VENTRICLES_REACH_MM]
-
-
-def _explained_by_tissues(thumbnail: Thumbnail, to_atlas: FloatArray, points: SiteArray) -> float:
-    values, _, in_view = thumbnail.at(points, to_atlas)
-    if in_view.mean() < LEAST_IN_VIEW or not np.ptp(values):
-        return 0.0
-    points = points[in_view]
     terms = np.column_stack([(points - atlas.intracranial_centre()) / 80, np.ones(len(points))]).T
     shading = [a * b for a, b in itertools.combinations_with_replacement(terms, 2)]
-    smooth = np.column_stack([*shading, np.vander(atlas.depth().at(points)[:, 0] / 40, 5)])
-    tissues = (atlas.class_probabilities("medium", points) @ GROUPS)[:, :3]
+    by_depth = np.vander(atlas.depth().at(points)[:, 0] / 40, 5)[:, :-1]
+    tissues = (atlas.class_probabilities("medium", points) @ GROUPS)[:, :_N_TISSUES]
+    maps, spacing = atlas.atlas_maps("coarse")
+    distances = distance_transform_edt(maps[..., AtlasClass.VENTRICLES] < atlas.FULL / 2, spacing)
+    return _Brain(
+        points,
+        np.column_stack([*shading, by_depth, tissues]),
+        terms[0] < 0,
+        distances[*np.rint(points.T / spacing).astype(int)] > _VENTRICLES_REACH_MM,
+    )
+
+
+def _explained_by_tissues(values: FloatArray, regressors: FloatArray) -> float:
+    """The partial R² of the tissues."""
     # Clipped, so that a tumour does not make most of the variance.
     values = values.clip(*np.quantile(values, [0.002, 0.92]))
+    gram, products = regressors.T @ regressors, values @ regressors
     without, with_tissues = (
-        np.square(values - design @ np.linalg.lstsq(design, values)[0]).sum()
-        for design in (smooth, np.column_stack([smooth, tissues]))
+        values @ values - products[:n] @ np.linalg.lstsq(gram[:n, :n], products[:n])[0]
+        for n in (-_N_TISSUES, None)
     )
     return float(1 - with_tissues / without) if without > 1e-6 else 0.0
