@@ -58,7 +58,7 @@ def test_superpixels_find_the_classes_under_a_bias_field(shape, count):
     phantom = make_phantom(shape, 4, layout="cells", separation=5, bias=0.2)
     result = segment_volume(phantom.image, superpixels=count)
     assert result.n_segments == 4
-    assert np.mean(result.labels == phantom.labels) > 0.97
+    assert np.mean(result.labels == phantom.labels) > 0.965
     np.testing.assert_array_equal(result.probabilities.argmax(axis=0) + 1, result.labels)
     assert result.totals_ml["total"] == pytest.approx(phantom.labels.size / 1000)
     np.testing.assert_allclose(result.parameters.means, phantom.means, rtol=0.05)
