@@ -167,25 +167,23 @@ def stability() -> None:
 
 def stripping() -> None:
     """Whole heads that are stripped with a margin, against their labels when whole."""
-    heads = {
-        "tuned": ["heads/T1w", "heads/T2w", "clinical/ms03_visit2_T1", "elderly/2_T1"],
-        "held out": ["heads/studyforrest_t1", "clinical/ms19_visit2_FLAIR", "elderly/6_T1",
-                     "elderly/8_T1", "assorted/ixi048_T1", "brainweb_1mm/T1"],
-    }  # fmt: skip
-    margins_mm, both = (0, 2, 4, 6, 9), ("GM", "WM")
-    print(f"GM / WM with margins of {margins_mm} mm")
-    for half, names in heads.items():
-        for name in names:
-            scan = load_volume(path(name))
-            whole = segment_volume(scan)
-            distances = ndimage.distance_transform_edt(~whole.brain_mask, scan.spacing)
-            images = (
-                nib.Nifti1Image(scan.data * (distances <= mm), scan.affine) for mm in margins_mm
-            )
-            changes = (
-                volumes(segment_volume(each), both) / volumes(whole, both) for each in images
-            )
-            print(f"  {half}, {name}:", "; ".join(joined(each - 1, "+.1%") for each in changes))
+    heads = (
+        "heads/T1w", "heads/T2w", "heads/studyforrest_t1", "clinical/ms03_visit2_T1",
+        "clinical/ms19_visit2_FLAIR", "elderly/2_T1", "elderly/6_T1", "elderly/8_T1",
+        "assorted/ixi048_T1", "brainweb_1mm/T1",
+    )  # fmt: skip
+    margins_mm, both, rows = (0, 2, 4, 6, 9, 12), ("GM", "WM"), []
+    print(f"Change in GM / WM with margins of {margins_mm} mm")
+    for name in heads:
+        scan = load_volume(path(name))
+        whole = segment_volume(scan)
+        distances = ndimage.distance_transform_edt(~whole.brain_mask, scan.spacing)
+        images = (nib.Nifti1Image(scan.data * (distances <= mm), scan.affine) for mm in margins_mm)
+        rows.append([volumes(segment_volume(each), both) / volumes(whole, both) for each in images])
+        print(f"  {name}:", "; ".join(joined(each - 1, "+.1%") for each in rows[-1]))
+    for statistic in np.median, np.max:
+        sizes = statistic(np.abs(np.array(rows) - 1), axis=0)
+        print(f"{statistic.__name__}:", "; ".join(joined(each, ".1%") for each in sizes))
 
 
 def lesions() -> None:

@@ -128,19 +128,18 @@ def _register(
             fits = executor.map(refine, sorted(fits, key=lambda fit: -fit.information)[:n_kept])
         return _finish(thumbnail, max(fits, key=lambda fit: fit.information), is_stripped)
 
-    def as_stripped() -> tuple[AffineFit, FloatArray, float]:
-        fit = best_of([(_BRAIN_TO_SKULL * size, centroid)], is_stripped=True)
-        return fit, *shrunk_to_anatomy(thumbnail, fit.to_atlas)
-
     # A head is of the usual size and anywhere in view, or else it fills the foreground.
     heads = [(_TYPICAL_SIZE, _possible_centres(thumbnail)), (_INSIDE_HEAD * size, centroid)]
-    head, (stripped, shrunk, shrunk_anatomy) = executor.run(
-        partial(best_of, heads, is_stripped=False), as_stripped
+    head, stripped = executor.run(
+        partial(best_of, heads, is_stripped=False),
+        partial(best_of, [(_BRAIN_TO_SKULL * size, centroid)], is_stripped=True),
     )
     # A stripped brain also fits as a head with a black scalp, but a head never fits as stripped.
-    fit = cast(AffineFit, stripped if stripped.anatomy > 0.6 * head.anatomy else head)
+    if stripped.anatomy <= 0.6 * head.anatomy:
+        return cast(AffineFit, head)
     # Its score is kept, since the best of many sizes would flatter any image.
-    return fit._replace(to_atlas=shrunk) if shrunk_anatomy > 0.9 * fit.anatomy else fit
+    shrunk = shrunk_to_anatomy(thumbnail, stripped.to_atlas)
+    return cast(AffineFit, stripped._replace(to_atlas=shrunk))
 
 
 def _possible_centres(thumbnail: Thumbnail) -> FloatArray:

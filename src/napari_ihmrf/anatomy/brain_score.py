@@ -63,8 +63,8 @@ def anatomy_score(thumbnail: Thumbnail, to_atlas: FloatArray) -> float:
     )
 
 
-def shrunk_to_anatomy(thumbnail: Thumbnail, to_atlas: FloatArray) -> tuple[FloatArray, float]:
-    """A fit to a stripped scan's outline, resized to suit the anatomy within; and its score.
+def shrunk_to_anatomy(thumbnail: Thumbnail, to_atlas: FloatArray) -> FloatArray:
+    """A fit to a stripped scan's outline, resized to suit the anatomy within.
 
     Stripping may have left a margin of dura and skull, which makes the outline too large.
     """
@@ -75,7 +75,7 @@ def shrunk_to_anatomy(thumbnail: Thumbnail, to_atlas: FloatArray) -> tuple[Float
     # within one standard error of the best R².
     best = scores.max()
     error = 2 * (1 - best) * np.sqrt(max(best, 0) / len(_brain().points))
-    return fits[np.argmax(scores >= best - error)], best
+    return np.asarray(fits[np.argmax(scores >= best - error)])
 
 
 class _Brain(NamedTuple):
