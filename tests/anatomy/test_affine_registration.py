@@ -9,6 +9,7 @@ from sklearn.metrics import mutual_info_score
 from napari_ihmrf import segment_volume
 from napari_ihmrf.anatomy import affine_registration
 from napari_ihmrf.anatomy.affine_registration import find_brain
+from napari_ihmrf.anatomy.brain_score import GROUPS
 from napari_ihmrf.model.kernels.executor import SERIAL
 from napari_ihmrf.phantoms import make_phantom
 from napari_ihmrf.samples import sample_path
@@ -46,7 +47,7 @@ def test_the_search_scores_mutual_information():
 
 @pytest.mark.parametrize("is_stripped", [False, True])
 def test_histograms_are_fitted_by_em(is_stripped):
-    rng, groups = np.random.default_rng(0), affine_registration.GROUPS
+    rng, groups = np.random.default_rng(0), GROUPS
     maps = 255 * rng.dirichlet(np.ones(16), 200).astype(np.float32)
     bins, overall = rng.integers(0, 12, 200, np.uint8), rng.dirichlet(np.ones(12))[:, None]
     expected = rng.dirichlet(np.ones(12), 7).T

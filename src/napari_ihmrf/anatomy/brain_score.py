@@ -48,19 +48,18 @@ def anatomy_score(thumbnail: Thumbnail, to_atlas: FloatArray) -> float:
     """
     brain = _brain()
     seen, _, in_view = thumbnail.at(brain.points, to_atlas)
-    values = np.zeros(len(in_view))
-    values[in_view] = seen
+    values = seen.astype(float)
 
     def variance(region: BoolArray) -> float:
-        return float(values[region & in_view].var()) if in_view[region].any() else np.inf
+        return float(values[region[in_view]].var()) if in_view[region].any() else np.inf
+
+    def score(region: BoolArray) -> float:
+        if in_view[region].mean() < LEAST_IN_VIEW:
+            return 0.0
+        return _explained_by_tissues(values[region[in_view]], brain.regressors[region & in_view])
 
     hemisphere = min(brain.is_left, ~brain.is_left, key=variance)
-    return max(
-        _explained_by_tissues(values[region & in_view], brain.regressors[region & in_view])
-        if in_view[region].mean() >= LEAST_IN_VIEW
-        else 0.0
-        for region in (np.ones_like(in_view), brain.is_beyond_ventricles, hemisphere)
-    )
+    return max(map(score, (np.ones_like(in_view), brain.is_beyond_ventricles, hemisphere)))
 
 
 def shrunk_to_anatomy(thumbnail: Thumbnail, to_atlas: FloatArray) -> FloatArray:

@@ -46,7 +46,7 @@ class HeadFit(NamedTuple):
 
     @property
     def has_skull(self) -> bool:
-        """Whether the scan is a whole head, or was stripped so loosely that it needs it again."""
+        """Whether the scan is a whole head, or its stripping has left much of the skull."""
         kept = 1 - self.model.spatial_prior.padded[AtlasClass.SKULL]
         return not self.scan.is_stripped or bool(kept > hyper.SKULL_KEPT)
 

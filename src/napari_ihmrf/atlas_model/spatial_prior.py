@@ -36,10 +36,12 @@ class SpatialPrior(NamedTuple):
     def start(cls, to_atlas: FloatArray, *, is_stripped: bool) -> Self:
         """With the affine registration alone."""
         padded = np.full(N_CLASSES, 0.01)
-        padded[atlas.EXTRACRANIAL] = 0.9 if is_stripped else 0.1
         if is_stripped:
+            padded[GM], padded[atlas.EXTRACRANIAL] = 0.03, 0.9
             # The outline may lie anywhere in the CSF or the skull.
-            padded[[AtlasClass.OUTER_CSF, AtlasClass.SKULL]], padded[GM] = hyper.STRIPPED_CSF, 0.03
+            padded[[AtlasClass.OUTER_CSF, AtlasClass.SKULL]] = hyper.STRIPPED_CSF
+        else:
+            padded[atlas.EXTRACRANIAL] = 0.1
         return cls(Registration.from_affine(to_atlas), padded, hyper.STRAY_TISSUE)
 
     def at(self, level: Level, places: SiteArray, deformed: SiteArray) -> SiteArray:
