@@ -66,7 +66,7 @@ def without_partial_volume() -> Iterator[None]:
 
 
 def _varied_phantoms(count: int) -> list[Scan]:
-    """The first held-out phantoms that have one channel."""
+    """Some phantoms that have one channel."""
     recipes = map(datasets.phantom_recipe, range(1000, 1240))
     made = [make_phantom(**each) for each in [r for r in recipes if r["n_channels"] == 1][:count]]
     return [Scan("", p.channels, p.labels > 0, (1.0,) * p.labels.ndim, p.labels) for p in made]
